@@ -1,0 +1,1 @@
+"""Datasets: the catalogue, downloads, reading, transforms and B/Inc splits."""

@@ -1,0 +1,93 @@
+"""The datasets known by name. The paper's five are the splits that APER's authors distribute."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from acmap.support.files import cache_home
+from acmap.support.names import squash
+
+DIGITS = "digits"
+_DRIVE = "https://drive.google.com/uc?id="
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    title: str
+    archive: str
+    url: str
+    md5: str
+    # Where it is unpacked, then where other toolboxes keep it.
+    folders: tuple[str, ...]
+    counts: tuple[int, int, int]  # classes, training images, test images
+    aliases: tuple[str, ...] = ()
+
+
+CATALOGUE = {
+    entry.name: entry
+    for entry in (
+        Entry(
+            "cifar100",
+            "CIFAR-100",
+            "cifar-100-python.tar.gz",
+            "https://www.cs.toronto.edu/~kriz/cifar-100-python.tar.gz",
+            "eb9058c3a382ffc7106e4002c42a8d85",
+            ("cifar100", "cifar-100-python"),
+            (100, 50_000, 10_000),
+            ("cifar", "cifar224"),
+        ),
+        Entry(
+            "cub",
+            "CUB",
+            "cub.zip",
+            _DRIVE + "1XbUpnWpJPnItt5zQ6sHJnsjPncnNLvWb",
+            "85e342a2d5f941e740193602057df7a5",
+            ("cub",),
+            (200, 9_430, 2_358),
+            ("cub200",),
+        ),
+        Entry(
+            "imagenet-r",
+            "ImageNet-R",
+            "imagenet-r.zip",
+            _DRIVE + "1SG4TbiL8_DooekztyCVK8mPmfhMo8fkR",
+            "730aa3fb9c7d2ec0b6381c6b23040681",
+            ("imagenet-r",),
+            (200, 24_000, 6_000),
+            ("in-r",),
+        ),
+        Entry(
+            "imagenet-a",
+            "ImageNet-A",
+            "ina.zip",
+            _DRIVE + "19l52ua_vvTtttgVRziCZJjal0TPE9f2p",
+            "7f4aaf0b1532b7a0bd670822c152d3c5",
+            ("imagenet-a",),
+            (200, 5_981, 1_519),
+            ("in-a",),
+        ),
+        Entry(
+            "vtab",
+            "VTAB",
+            "vtab.zip",
+            _DRIVE + "1xUiwlnx4k0oDhYi26KL5KwrCAya-mvJ_",
+            "a9c37bde6105a2516c900b0c33a437c1",
+            ("vtab", "vtab-cil"),
+            (50, 1_796, 8_619),
+        ),
+    )
+}
+NAMES = (*CATALOGUE, DIGITS)
+
+
+def known_name(text: str) -> str | None:
+    """The catalogue's name for `text`. A path such as `./cub` never matches."""
+    if "/" in text or "." in text:
+        return None
+    spellings = {squash(alias): name for name, entry in CATALOGUE.items() for alias in (name, *entry.aliases)}
+    return {**spellings, DIGITS: DIGITS}.get(squash(text))
+
+
+def data_folder(chosen: Path | None = None) -> Path:
+    return (chosen or Path(os.environ.get("ACMAP_DATA") or cache_home() / "data")).expanduser().resolve()

@@ -1,0 +1,91 @@
+"""Getting a catalogue dataset onto the disk."""
+
+from pathlib import Path
+
+from filelock import FileLock
+
+from acmap.datasets.archives import is_web_page, unpack
+from acmap.datasets.catalogue import CATALOGUE, Entry
+from acmap.datasets.walking import entries
+from acmap.support.documents import Typed, read_toml, validate
+from acmap.support.errors import UserError, describe
+from acmap.support.files import file_digest
+from acmap.support.names import pick
+from acmap.support.terminal import log, progress_bars
+
+_CHECKSUM_RECORD = ".archive-md5"
+
+
+class Source(Typed):
+    url: str
+    md5: str
+
+
+def find_folder(entry: Entry, data: Path) -> Path | None:
+    return next((data / name for name in entry.folders if (data / name).is_dir() and any(entries(data / name))), None)
+
+
+def came_from_other_archive(entry: Entry, folder: Path) -> bool:
+    record = folder / _CHECKSUM_RECORD
+    return record.exists() and record.read_text() != entry.md5
+
+
+def fetch(entry: Entry, data: Path) -> Path:
+    """The dataset's folder: as it is, unpacked from an archive that is there, or downloaded."""
+    if folder := find_folder(entry, data):
+        return folder
+    data.mkdir(parents=True, exist_ok=True)
+    with FileLock(data / f".{entry.name}.lock"):
+        if folder := find_folder(entry, data):
+            return folder
+        archive, folder = data / entry.archive, data / entry.folders[0]
+        if not archive.exists():
+            _download(entry, _source(entry, data), archive)
+        unpack(archive, folder, {_CHECKSUM_RECORD: file_digest(archive, "md5")})
+    return folder
+
+
+def _source(entry: Entry, data: Path) -> Source:
+    """The authors' address, unless the data folder's sources.toml names a mirror."""
+    official, path = {"url": entry.url, "md5": entry.md5}, data / "sources.toml"
+    mirrors = {pick("dataset", name, CATALOGUE): v for name, v in read_toml(path).items()} if path.exists() else {}
+    mirror = mirrors.get(entry.name, {})
+    return validate(Source, {**official, **mirror} if isinstance(mirror, dict) else mirror, f"{path} [{entry.name}]")
+
+
+def _download(entry: Entry, source: Source, archive: Path) -> None:
+    import gdown
+    import requests
+
+    def failure(cause: str) -> UserError:
+        return UserError(
+            f"Could not download {entry.title}: {cause}.\n"
+            f"Try again, or get {source.url} with a browser and save it as {archive}"
+        )
+
+    # gdown keeps a partial file beside this one, and goes on from it.
+    unchecked = archive.with_name(f"{archive.name}.download")
+    log.info("Downloading %s from %s", entry.title, source.url)
+    with progress_bars() as bars:
+        bar = bars.add_task(entry.archive, total=None)
+        try:
+            gdown.download(
+                source.url,
+                str(unchecked),
+                quiet=True,
+                resume=True,
+                use_cookies=False,
+                timeout=30,
+                retries=2,
+                progress=lambda done, total: bars.update(bar, completed=done, total=total),
+            )
+        except (gdown.exceptions.DownloadError, requests.RequestException, OSError) as error:
+            raise failure(describe(error)) from None
+    found = file_digest(unchecked, "md5")
+    if found != source.md5.lower():
+        cause = f"the checksum is {found}, not {source.md5}"
+        if is_web_page(unchecked):
+            cause = "the server sent a web page in place of the archive (Google Drive does so past its quota)"
+        unchecked.unlink()
+        raise failure(cause)
+    unchecked.replace(archive)

@@ -1,0 +1,78 @@
+"""Images as references: pixels are read only when a batch needs them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from PIL import Image
+
+from acmap.datasets.decoding import decode
+from acmap.support.files import digest
+
+
+@dataclass(frozen=True, slots=True)
+class FileSample:
+    path: str
+    digest: str
+    as_papers_do: bool = False
+
+    def read(self) -> Image.Image:
+        return decode(Path(self.path), as_papers_do=self.as_papers_do)
+
+
+@dataclass(frozen=True, slots=True)
+class PackedSample:
+    """One of many square RGB images that lie end to end in a file of raw bytes."""
+
+    path: str
+    digest: str
+    position: int
+    side: int
+
+    def read(self) -> Image.Image:
+        length = 3 * self.side**2
+        with Path(self.path).open("rb") as file:
+            file.seek(self.position * length)
+            return Image.frombytes("RGB", (self.side, self.side), file.read(length))
+
+
+Sample = FileSample | PackedSample
+
+
+class Images:
+    """An ordered set of images, named by their content."""
+
+    def __init__(self, samples: Iterable[Sample]) -> None:
+        self.samples = tuple(samples)
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def __getitem__(self, positions: Iterable[int]) -> "Images":
+        return Images(self.samples[position] for position in positions)
+
+    @cached_property
+    def key(self) -> str:
+        return digest([sample.digest for sample in self.samples])
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """`train[c]` and `test[c]` hold the images of `classes[c]`."""
+
+    name: str
+    classes: list[str]
+    train: list[list[Sample]]
+    test: list[list[Sample]]
+    # Whether this is the field's split of a paper dataset; None for any other data.
+    standard: bool | None = None
+    notes: tuple[str, ...] = ()
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return digest(self.classes, [Images(samples).key for samples in (*self.train, *self.test)])
+
+    @property
+    def counts(self) -> tuple[int, int, int]:
+        return len(self.classes), sum(map(len, self.train)), sum(map(len, self.test))

@@ -1,0 +1,3 @@
+from acmap.cli.main import main
+
+main()

@@ -1,0 +1,102 @@
+"""Reading what people type (TOML, KEY=VALUE) and what acmap stores (versioned JSON) into typed objects."""
+
+import codecs
+import json
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from acmap.support.errors import UserError, bullet_list
+from acmap.support.files import write_text
+from acmap.support.names import unknown
+
+MAX_TOML_BYTES = 1_000_000
+Document = TypeVar("Document", bound=BaseModel)
+
+
+class Typed(BaseModel):
+    """Values that a user types: an unknown key is an error that names the nearest valid one."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, values: Any) -> Any:
+        if isinstance(values, Mapping):
+            for key, value in values.items():
+                if key not in cls.model_fields:
+                    raise ValueError(unknown("key", str(key), cls.model_fields))
+                if isinstance(value, bool) and cls.model_fields[key].annotation in (int, float):
+                    raise ValueError(f"{key} takes a number, not {str(value).lower()}")
+        return values
+
+
+def validate(kind: type[Document], values: Any, where: str) -> Document:
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        problems = []
+        for problem in error.errors()[:10]:
+            place = ".".join(str(part + 1 if isinstance(part, int) else part) for part in problem["loc"])
+            message = problem["msg"].removeprefix("Value error, ")
+            if isinstance(problem["input"], str | int | float):
+                message += f" (got {problem['input']!r})"
+            problems.append(f"{place}: {message}" if place else message)
+        raise UserError(f"{where}: {problems[0] if len(problems) == 1 else bullet_list(problems)}") from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """Parse a file in any encoding and line ending that editors save."""
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_TOML_BYTES + 1)
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(raw) > MAX_TOML_BYTES:
+        raise UserError(f"{path} is larger than the limit of {MAX_TOML_BYTES:,} bytes for a TOML file.")
+    try:
+        text = raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is not valid TOML: {error}") from None
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """`lr=0.1` and `head=whitened` as a mapping. A value is TOML, or else plain text."""
+    values = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not (key and equals and text):
+            raise UserError(f"Expected KEY=VALUE, such as epochs=5, but got {assignment!r}.")
+        try:
+            value = tomllib.loads(f"value = {text}")["value"]
+        except ValueError:
+            value = text
+        values[key.replace("-", "_")] = value
+    return values
+
+
+def write_stored(path: Path, document: BaseModel, *, durable: bool = True) -> None:
+    write_text(path, document.model_dump_json() + "\n", durable=durable)
+
+
+def read_stored(kind: type[Document], path: Path) -> Document:
+    """Read JSON whose `version` field says which format it has."""
+    try:
+        values = json.loads(path.read_bytes())
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, RecursionError):
+        raise UserError(f"{path} is damaged: it is not valid JSON.") from None
+    found = values.get("version") if isinstance(values, dict) else None
+    known = kind.model_fields["version"].default
+    if not isinstance(found, int):
+        raise UserError(f"{path} is damaged or is not acmap's: it has no format version.")
+    if found > known:
+        raise UserError(f"{path} has the newer format version {found}; this acmap reads up to {known}. Upgrade acmap.")
+    return validate(kind, values, f"{path} is damaged")

@@ -1,0 +1,35 @@
+"""Matching the names that people type."""
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Iterable
+
+from acmap.support.errors import UserError
+
+
+def squash(name: str) -> str:
+    """`CIFAR-100`, `cifar_100` and `cifar100` all become `cifar100`."""
+    return re.sub(r"[\W_]+", "", name.casefold())
+
+
+def composed(name: str) -> str:
+    """The NFC form of a file name, with bytes that are not UTF-8 made printable."""
+    return unicodedata.normalize("NFC", name.encode(errors="surrogateescape").decode(errors="backslashreplace"))
+
+
+def unknown(kind: str, name: str, valid: Iterable[str]) -> str:
+    """A message for a name that does not exist, with the nearest that does."""
+    choices = sorted(set(valid))
+    nearest = difflib.get_close_matches(name.casefold(), choices, n=1, cutoff=0.5)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    return f"Unknown {kind} {name!r}.{hint} Valid: {', '.join(choices)}."
+
+
+def pick(kind: str, name: str, valid: Iterable[str]) -> str:
+    """The valid name that `name` spells, whatever its case and punctuation."""
+    choices = list(valid)
+    for choice in choices:
+        if squash(choice) == squash(name):
+            return choice
+    raise UserError(unknown(kind, name, choices))
