@@ -1,0 +1,1 @@
+"""The Method interface, the methods, and the machinery that they share."""

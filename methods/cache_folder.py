@@ -1,0 +1,45 @@
+"""The cache's files on disk: measuring, trimming and clearing them. Needs no torch."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+# In the order of eviction: cheapest to recompute first.
+KINDS = ("features", "means", "adapters")
+_UNIT_FILE = re.compile(r"\.?[0-9a-f]{20}\.safetensors(\.[0-9a-f]{8}\.tmp)?")
+
+
+class CachedFile(NamedTuple):
+    kind: str
+    last_used: float
+    size: int
+    path: Path
+
+
+def unit_path(folder: Path, kind: str, key: str) -> Path:
+    return folder / kind / key[:2] / f"{key}.safetensors"
+
+
+def cached_files(folder: Path) -> list[CachedFile]:
+    """Only files named as the cache names them, in the order of eviction."""
+    files = []
+    for kind in KINDS:
+        for path in folder.glob(f"{kind}/??/*"):
+            if _UNIT_FILE.fullmatch(path.name):
+                with suppress(OSError):  # Another process may have removed it.
+                    status = path.stat()
+                    files.append(CachedFile(kind, status.st_mtime, status.st_size, path))
+    return sorted(files, key=lambda file: (KINDS.index(file.kind), file.last_used))
+
+
+def trim(folder: Path, limit: float) -> int:
+    """Remove files until at most `limit` bytes remain, and return how many do."""
+    files = cached_files(folder)
+    total = sum(file.size for file in files)
+    for file in files:
+        if total <= limit and limit > 0:
+            break
+        file.path.unlink(missing_ok=True)
+        total -= file.size
+    return total

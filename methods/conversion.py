@@ -1,0 +1,47 @@
+"""ViT and DINOv2 weights from the transformers layout to timm's."""
+
+import re
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+_RENAMES = (
+    (r"^(vit|dinov2)\.", ""),
+    (r"^embeddings\.cls_token", "cls_token"),
+    (r"^embeddings\.position_embeddings", "pos_embed"),
+    (r"^embeddings\.patch_embeddings\.projection", "patch_embed.proj"),
+    (r"^layernorm\.", "norm."),
+    (r"^encoder\.layer\.", "blocks."),
+    (r"\.attention\.output\.dense", ".attn.proj"),
+    (r"\.attention\.attention\.", ".attn."),
+    (r"\.layernorm_before", ".norm1"),
+    (r"\.layernorm_after", ".norm2"),
+    (r"\.intermediate\.dense", ".mlp.fc1"),
+    (r"\.output\.dense", ".mlp.fc2"),
+    (r"\.layer_scale(\d)\.lambda1", r".ls\1.gamma"),
+)
+_UNUSED = ("classifier.", "pooler.", "embeddings.mask_token")
+
+
+def from_transformers(state: dict[str, Tensor], grid: int) -> dict[str, Tensor]:
+    """`grid` is the number of patches along the side of the input."""
+    converted = {}
+    for name, weight in state.items():
+        for pattern, replacement in _RENAMES:
+            name = re.sub(pattern, replacement, name)
+        if not name.startswith(_UNUSED):
+            converted[name] = weight
+    for query in [name for name in converted if ".query." in name]:
+        parts = [converted.pop(query.replace("query", part)) for part in ("query", "key", "value")]
+        converted[query.replace("query", "qkv")] = torch.cat(parts)
+    converted["pos_embed"] = _resample_positions(converted["pos_embed"].float(), grid)
+    return converted
+
+
+def _resample_positions(positions: Tensor, grid: int) -> Tensor:
+    """As transformers does it, without timm's antialiasing, so that the features are transformers' own."""
+    side = round((positions.shape[1] - 1) ** 0.5)
+    patches = positions[:, 1:].unflatten(1, (side, side)).permute(0, 3, 1, 2)
+    patches = functional.interpolate(patches, size=(grid, grid), mode="bicubic", align_corners=False)
+    return torch.cat([positions[:, :1], patches.flatten(2).mT], dim=1)

@@ -1,0 +1,26 @@
+"""The papers' weights and their settings for each of the five datasets."""
+
+from typing import Any
+
+PAPER_BACKBONE = "vit_base_patch16_224.augreg_in21k"
+
+# The papers leave pixels in [0, 1], although these weights were trained on normalised ones.
+PROTOCOL: dict[str, dict[str, Any]] = {
+    "cifar100": {"normalize": False},
+    "cub": {"normalize": False},
+    "imagenet-r": {"normalize": False},
+    "imagenet-a": {"normalize": False},
+    "vtab": {"normalize": False, "shuffle": False},
+}
+
+# ACMap and EASE
+EVERY_TASK: dict[str, dict[str, Any]] = {
+    "cifar100": {"batch_size": 48, "lr": 0.025, "weight_decay": 5e-4},
+    "cub": {"batch_size": 32, "lr": 0.008, "weight_decay": 5e-4, "alpha": 0.05},
+    "imagenet-r": {"batch_size": 16, "lr": 0.05, "weight_decay": 5e-3},
+    "imagenet-a": {"batch_size": 32, "lr": 0.05, "weight_decay": 5e-3},
+    "vtab": {"batch_size": 16, "lr": 0.03, "weight_decay": 5e-3, "epochs": 45, "rank": 16},
+}
+
+# APER, where it departs from FirstTaskRecipe
+FIRST_TASK: dict[str, dict[str, Any]] = {"imagenet-r": {"batch_size": 24, "lr": 0.05, "weight_decay": 5e-3}}

@@ -1,0 +1,29 @@
+"""SimpleCIL (Zhou et al., IJCV 2024): class means of the frozen backbone's features."""
+
+import torch
+from torch import Tensor
+
+from acmap.methods.base import Inputs, Method, Task
+from acmap.methods.heads import make_head
+from acmap.methods.settings import WithHead
+
+
+class SimpleCIL(Method):
+    class Settings(WithHead):
+        pass
+
+    title = "SimpleCIL"
+    complexity = "O(1)"
+    plan = "exact"
+    remembers = ("prototypes", "head")
+
+    def setup(self) -> None:
+        self.prototypes = torch.empty(0, self.bench.width)
+        self.head = make_head(self.settings.head)
+
+    def learn(self, task: Task) -> None:
+        self.head.observe(self.bench, task, [None])
+        self.prototypes = torch.cat([self.prototypes, self.bench.class_means(task, [None])[:, 0]])
+
+    def score(self, images: Inputs) -> Tensor:
+        return self.head.score(self.bench.features(images, [None])[:, 0], self.prototypes)
