@@ -1,0 +1,1 @@
+"""From suite files to a plan, to runs, to result files."""
