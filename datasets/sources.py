@@ -1,13 +1,14 @@
 """Opening a dataset by name or path."""
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from acmap.datasets import download
 from acmap.datasets.archives import archive_stem, is_archive, unpack
 from acmap.datasets.catalogue import CATALOGUE, DIGITS, NAMES, Entry, known_name
-from acmap.datasets.folders import survey_folder
+from acmap.datasets.folders import Survey, survey_folder
 from acmap.datasets.images import Dataset, FileSample, Sample
 from acmap.datasets.packed import find_cifar, load_cifar, load_digits
 from acmap.support.errors import UserError
@@ -49,6 +50,20 @@ def source_folder(source: str, data: Path) -> Path:
 
 
 def open_dataset(source: str, data: Path, *, skip_bad_images: bool = False) -> Dataset:
+    return _read(
+        source, data, lambda survey: survey.require_usable(source_name(source), skip_bad_images=skip_bad_images)
+    )
+
+
+def inspect_source(source: str, data: Path) -> tuple[Dataset, list[str]]:
+    """What can be read of it, and every problem. It downloads nothing."""
+    if not (is_present(source, data) or (data / CATALOGUE[source].archive).exists()):
+        raise UserError(f"{source} is not in {data}. Get it with `acmap data fetch {source}`.")
+    problems: list[str] = []
+    return _read(source, data, lambda survey: problems.extend(survey.bad_classes + survey.bad_images)), problems
+
+
+def _read(source: str, data: Path, check: Callable[[Survey], None]) -> Dataset:
     if source == DIGITS:
         return load_digits()
     name, folder = source_name(source), source_folder(source, data)
@@ -56,7 +71,7 @@ def open_dataset(source: str, data: Path, *, skip_bad_images: bool = False) -> D
         dataset = load_cifar(cifar, name)
     else:
         survey = survey_folder(folder, as_papers_do=source in CATALOGUE)
-        survey.require_usable(name, skip_bad_images=skip_bad_images)
+        check(survey)
         dataset = survey.as_dataset(name)
     if source in CATALOGUE:
         return _compare_with_standard(dataset, CATALOGUE[source], folder)

@@ -10,65 +10,34 @@ from torch import Tensor
 from acmap.methods.acmap import ACMap
 from acmap.methods.adapter import Adapter
 from acmap.methods.base import Inputs, Method, Task
-from acmap.methods.heads import WhitenedHead
-from acmap.methods.settings import WithHead
-from acmap.methods.simplecil import SimpleCIL
-
-
-def domain_gap(first: Tensor, second: Tensor, within_class: float) -> float:
-    """How far apart two sets of class means lie, as a share of the variance of the images inside a set.
-
-    Two samples of one domain's classes differ by chance, the more so the fewer the classes. That much is
-    subtracted, so the gap is near 0 inside a domain whatever the size of the tasks.
-    """
-    freedom = len(first) + len(second) - 2
-    if freedom == 0:  # Two lone classes say nothing about domains.
-        return 0.0
-    between_class = sum(float((means - means.mean(0)).square().sum()) for means in (first, second)) / freedom
-    distance = float((first.mean(0) - second.mean(0)).square().sum())
-    by_chance = between_class * (1 / len(first) + 1 / len(second))
-    return (distance - by_chance) / max(between_class + within_class, 1e-12)
+from acmap.methods.router import Router
 
 
 class ACMapBank(Method):
     class Settings(ACMap.Settings):
         max_adapters: int = Field(8, ge=1)
-        max_gap: float = 0.5
+        max_gap: float = 0.3  # from tools/bank_threshold.py
 
     title = "ACMap-Bank"
     complexity = "O(1)"
     plan = "rough"  # The number of adapters depends on the images; a plan counts one.
     variant_keys: ClassVar = ACMap.variant_keys
-    remembers = ("router", "member_of_class")
+    remembers = ("router",)
 
     def setup(self) -> None:
         self.members: list[ACMap] = []
-        self.router = SimpleCIL(WithHead(head="whitened"), self.bench)
-        self.member_of_class: list[int] = []
+        self.router = Router(self.bench, self.settings.max_gap, self.settings.max_adapters)
 
     def learn(self, task: Task) -> None:
-        self.router.learn(task)
-        gaps = self.gaps(task.classes)
-        if not gaps or (min(gaps) > self.settings.max_gap and len(self.members) < self.settings.max_adapters):
-            chosen = len(self.members)
+        domain = self.router.admit(task)
+        if domain == len(self.members):
             self.members.append(ACMap(self.settings, self.bench))
-        else:
-            chosen = gaps.index(min(gaps))
-        self.members[chosen].learn(task)
-        self.member_of_class += [chosen] * task.classes
-
-    def gaps(self, new_classes: int) -> list[float]:
-        """From the router's newest classes to each member's, in the frozen backbone's features."""
-        assert isinstance(self.router.head, WhitenedHead)
-        within_class = float(self.router.head.scatter.trace()) / self.router.head.images
-        old, new = self.router.prototypes[:-new_classes], self.router.prototypes[-new_classes:]
-        owner = torch.tensor(self.member_of_class)
-        return [domain_gap(old[owner == member], new, within_class) for member in range(len(self.members))]
+        self.members[domain].learn(task)
 
     def score(self, images: Inputs) -> Tensor:
         if len(self.members) == 1:
             return self.members[0].score(images)
-        routing, owner = self.router.score(images), torch.tensor(self.member_of_class)
+        routing, owner = self.router.score(images), self.router.domain_of_class
         route, scores = owner[routing.argmax(1)], torch.empty_like(routing)
         for index in route.unique().tolist():
             rows = (route == index).nonzero()[:, 0]

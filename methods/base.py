@@ -98,3 +98,16 @@ def teach(method: Method, task: Task) -> None:
     """`learn`, with the global generators seeded, so that a method that draws from them resumes exactly."""
     with seeded_globals(derive_seed(method.bench.seed, "learn", task.index)):
         method.learn(task)
+
+
+def checked_scores(method: Method, images: Inputs, classes: int) -> Tensor:
+    """`score`, refusing an answer that would give a wrong accuracy in silence."""
+    with torch.no_grad():
+        scores = method.score(images)
+    name, expected = type(method).__name__, (len(images), classes)
+    if not isinstance(scores, Tensor) or scores.shape != expected:
+        found = tuple(scores.shape) if isinstance(scores, Tensor) else type(scores).__name__
+        raise ValueError(f"{name}.score must return a tensor of (images, classes) = {expected}, not {found}.")
+    if scores.isnan().any():
+        raise ValueError(f"{name}.score returned NaN.")
+    return scores.cpu()

@@ -37,6 +37,7 @@ class Cache:
         self._disk_limit, self._memory_limit = disk_bytes, memory_bytes
         self._units: OrderedDict[str, Unit] = OrderedDict()
         self.bytes_in_memory = 0
+        self.spent_passes = 0  # on what it could not answer
         # Starting "full" makes the first write measure the folder.
         self._written_since_trim = disk_bytes
 

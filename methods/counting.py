@@ -15,15 +15,19 @@ class CountingEngine:
     """Its tiny adapters are equal exactly where real ones would be, so the cache shares the same work."""
 
     width = 4
+    device = torch.device("cpu")
+    precision = "fp32"
 
     def __init__(self, identity: str) -> None:
         self.identity = identity
+        self.trained_ranks = 0  # summed over the adapters, whose size grows with it
         self._generator = torch.Generator().manual_seed(0)
 
     def initial_adapter(self, recipe: Recipe, seed: int) -> Adapter:
         return self._adapter(recipe.adapter, recipe.rank, seed)
 
     def train(self, task: Task, start: Adapter, recipe: Recipe, seed: int) -> Adapter:
+        self.trained_ranks += recipe.rank
         return self._adapter(task.images.key, start.key, recipe.model_dump_json(), seed)
 
     def encode(self, images: Inputs, adapters: Adapters) -> Tensor:

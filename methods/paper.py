@@ -3,6 +3,13 @@
 from typing import Any
 
 PAPER_BACKBONE = "vit_base_patch16_224.augreg_in21k"
+SPLITS = {
+    "cifar100": "B0-Inc5",
+    "cub": "B0-Inc10",
+    "imagenet-r": "B0-Inc5",
+    "imagenet-a": "B0-Inc20",
+    "vtab": "B0-Inc10",
+}
 
 # The papers leave pixels in [0, 1], although these weights were trained on normalised ones.
 PROTOCOL: dict[str, dict[str, Any]] = {

@@ -18,6 +18,7 @@ from acmap.methods.base import Method
 from acmap.methods.ease import EASE
 from acmap.methods.ranpac import RanPAC
 from acmap.methods.simplecil import SimpleCIL
+from acmap.methods.sources import split_file_source
 from acmap.support.documents import Typed
 from acmap.support.errors import UserError, describe
 from acmap.support.files import file_digest
@@ -51,14 +52,9 @@ class Registered:
         return f"{self.title} ({', '.join(traits)})" if traits else self.title
 
 
-def is_file_source(text: str) -> bool:
-    return text.endswith(".py") or ".py:" in text
-
-
-def find_method(text: str, relative_to: Path = Path()) -> Registered:
-    if is_file_source(text):
-        file, _, name = text.rpartition(":") if ".py:" in text else (text, "", "")
-        return _from_file(relative_to / file, name)
+def find_method(text: str) -> Registered:
+    if parts := split_file_source(text):
+        return _from_file(Path(parts[0]), parts[1])
     try:
         name = pick("method", text, BUILT_IN)
     except UserError:
@@ -66,14 +62,16 @@ def find_method(text: str, relative_to: Path = Path()) -> Registered:
     return Registered(name, name, BUILT_IN[name])
 
 
-def check_keys(values: Mapping[str, Any], methods: Iterable[Registered], groups: Iterable[type[Typed]]) -> None:
+def check_keys(
+    values: Mapping[str, Any], methods: Iterable[Registered], groups: Iterable[type[Typed]], *, quiet: bool = False
+) -> None:
     """Refuse a key that nothing has. One that only other methods have is harmless, and is pointed out."""
     used = {key for group in (*groups, *(method.kind.Settings for method in methods)) for key in group.model_fields}
     valid = used | {key for kind in BUILT_IN.values() for key in kind.Settings.model_fields}
     for key in values:
         if key not in valid:
             raise UserError(unknown("setting", key, valid))
-    if unused := [key for key in values if key not in used]:
+    if not quiet and (unused := [key for key in values if key not in used]):
         log.warning("No chosen method has the setting(s) %s, so they change nothing.", ", ".join(unused))
 
 

@@ -27,6 +27,12 @@ class Weights(BaseModel):
     config: dict[str, Any]
     fingerprint: str
 
+    @property
+    def timm_name(self) -> str:
+        """The full timm name, also of a folder downloaded by hand, whose config.json states it."""
+        stated = f"{self.config.get('architecture')}.{self.config.get('pretrained_cfg', {}).get('tag')}"
+        return str(self.config.get("timm_name", stated))
+
 
 def anchor(name: str, folder: Path = Path()) -> str:
     """A backbone that is a local path becomes absolute; any other name stays as it is."""

@@ -25,6 +25,8 @@ class Worker(Protocol):
 
     identity: str
     width: int
+    device: torch.device
+    precision: str
 
     def initial_adapter(self, recipe: Recipe, seed: int) -> Adapter: ...
     def train(self, task: Task, start: Adapter, recipe: Recipe, seed: int) -> Adapter: ...
@@ -59,7 +61,6 @@ class Workbench:
         self.seed = seed
         self.width = engine.width
         self.bill = Bill()
-        self.spent_passes = 0
         self._seconds_inside = 0.0
         self._peak_memory()  # Forget what ran before.
 
@@ -147,7 +148,7 @@ class Workbench:
         self.bill.charge(Cost(0, 0, self._peak_memory()))
         started = time.perf_counter()
         yield lambda: Cost(time.perf_counter() - started, passes, self._peak_memory())
-        self.spent_passes += passes
+        self._cache.spent_passes += passes
 
     @contextmanager
     def _inside(self) -> Iterator[None]:

@@ -17,6 +17,10 @@ MAX_TOML_BYTES = 1_000_000
 Document = TypeVar("Document", bound=BaseModel)
 
 
+class NewerFormatError(UserError):
+    pass
+
+
 class Typed(BaseModel):
     """Values that a user types: an unknown key is an error that names the nearest valid one."""
 
@@ -98,5 +102,5 @@ def read_stored(kind: type[Document], path: Path) -> Document:
     if not isinstance(found, int):
         raise UserError(f"{path} is damaged or is not acmap's: it has no format version.")
     if found > known:
-        raise UserError(f"{path} has the newer format version {found}; this acmap reads up to {known}. Upgrade acmap.")
+        raise NewerFormatError(f"{path} has the newer format {found}; this acmap reads up to {known}. Upgrade acmap.")
     return validate(kind, values, f"{path} is damaged")

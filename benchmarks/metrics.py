@@ -1,0 +1,36 @@
+"""Accuracy and forgetting."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+import torch
+from torch import Tensor
+
+
+def ranks(scores: Tensor, labels: Tensor) -> Tensor:
+    """How many classes come before the true one. Ties go to the lower class, as argmax has it."""
+    true = scores.gather(1, labels[:, None])
+    earlier = torch.arange(scores.shape[1]) < labels[:, None]
+    return ((scores > true) | ((scores == true) & earlier)).sum(1)
+
+
+def accuracy(ranks: Tensor, k: int = 1) -> float | None:
+    """Top-k, in percent of the images."""
+    return 100 * int((ranks < k).sum()) / len(ranks) if len(ranks) else None
+
+
+def average(accuracies: Sequence[float | None]) -> float:
+    return fmean(value for value in accuracies if value is not None)
+
+
+def forgetting(per_task: Sequence[Sequence[float | None]]) -> float | None:
+    """The mean, over all tasks but the last, of the best earlier accuracy less the final one.
+
+    `per_task[t][i]` is the accuracy on task i after task t.
+    """
+    drops = [
+        max(row[task] or 0.0 for row in per_task[task:-1]) - final
+        for task, final in enumerate(per_task[-1][:-1])
+        if final is not None
+    ]
+    return fmean(drops) if drops else None

@@ -1,0 +1,67 @@
+"""`acmap data`."""
+
+from typing import Annotated
+
+from typer import Argument, Typer
+
+from acmap.cli import options
+from acmap.support.errors import UserError, bullet_list
+
+app = Typer(help="List, fetch and check datasets.", no_args_is_help=True)
+Names = Annotated[list[str], Argument(metavar="NAME_OR_PATH...")]
+
+
+@app.command("list")
+def list_datasets(data_dir: options.DataDir = None) -> None:
+    """Show the datasets known by name, and which are here."""
+    from acmap.datasets.catalogue import CATALOGUE, DIGITS, data_folder
+    from acmap.datasets.download import find_folder
+
+    data = data_folder(data_dir)
+    print(f"Data folder: {data}\n{'name':<11} {'classes':>7} {'train':>7} {'test':>7}  state")
+    for name, entry in CATALOGUE.items():
+        absent = "downloaded, not unpacked" if (data / entry.archive).exists() else "not fetched"
+        print(f"{name:<11}", *(f"{count:>7,}" for count in entry.counts), "", find_folder(entry, data) or absent)
+    print(f"{DIGITS:<36} built in")
+
+
+@app.command()
+def fetch(names: Names, data_dir: options.DataDir = None) -> None:
+    """Download and unpack datasets."""
+    from acmap.datasets.catalogue import DIGITS, data_folder
+    from acmap.datasets.sources import resolve_source, source_folder, source_name
+
+    problems = []
+    for source in [resolve_source(name) for name in names]:
+        try:
+            place = "built in" if source == DIGITS else source_folder(source, data_folder(data_dir))
+            print(f"{source_name(source)}: {place}")
+        except UserError as error:
+            problems.append(str(error))
+    if problems:
+        raise UserError("\n".join(problems))
+
+
+@app.command()
+def verify(names: Names, data_dir: options.DataDir = None) -> None:
+    """Read every image, and show the classes, their counts and every problem."""
+    from acmap.datasets.catalogue import data_folder
+    from acmap.datasets.sources import inspect_source, resolve_source
+
+    problems = []
+    for source in [resolve_source(name) for name in names]:
+        try:
+            dataset, found = inspect_source(source, data_folder(data_dir))
+        except UserError as error:
+            problems.append(str(error))
+            continue
+        print(f"{'train':>7} {'test':>7}  class")
+        for name, train, test in zip(dataset.classes, dataset.train, dataset.test, strict=True):
+            print(f"{len(train):>7,} {len(test):>7,}  {name}")
+        standard = " It is the standard split." if dataset.standard else ""
+        print("{}: {:,} classes, {:,} training and {:,} test images.{}".format(dataset.name, *dataset.counts, standard))
+        for note in dataset.notes:
+            print(f"Note: {note}")
+        problems += [f"{dataset.name}: {problem}" for problem in found]
+    if problems:
+        raise UserError(f"{len(problems)} problem(s):{bullet_list(problems)}")

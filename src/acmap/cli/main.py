@@ -1,0 +1,40 @@
+"""The `acmap` command. Each command imports what it needs when it runs, so that --help is quick."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from acmap.cli import data, folders, models, running
+from acmap.support.errors import UserError
+from acmap.support.terminal import console, show_messages
+
+app = typer.Typer(
+    help="Benchmark class-incremental learning with pretrained vision transformers.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (running.run, running.sweep, folders.status, folders.cancel, folders.report, folders.cache):
+    app.command()(command)
+app.add_typer(data.app, name="data")
+for command in (models.learn, models.predict, models.check_method):
+    app.command()(command)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    show_messages()
+    try:
+        app(arguments, prog_name="acmap")
+    except UserError as error:
+        console.print(f"Error: {error}", style="red")
+        sys.exit(2)
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except (OSError, FloatingPointError) as error:
+        console.print(f"Error: {error}", style="red")
+        sys.exit(1)
