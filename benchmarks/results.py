@@ -37,7 +37,7 @@ class Run(Stored):
     caption: str  # the method and its variant, whatever the user labelled it
     method: MethodInfo
     dataset: DatasetInfo
-    split: str
+    split: Annotated[str, Field(pattern="^B[0-9]{1,6}-Inc[1-9][0-9]{0,5}$")]
     seed: int
     backbone: BackboneInfo
     protocol: dict[str, Any]

@@ -34,7 +34,7 @@ class _Work:
         job = read_stored(Job, folder.job_path(job_id))
         supervise(folder, [job], [Seat(job.resources.machine.device)])
 
-    def checkpoint(self, out: str, job_id: str) -> submitit.helpers.DelayedSubmission[None]:
+    def checkpoint(self, out: str, job_id: str) -> submitit.helpers.DelayedSubmission:
         return submitit.helpers.DelayedSubmission(self, out, job_id)
 
 

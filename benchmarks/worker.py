@@ -6,6 +6,7 @@ import signal
 import sys
 import threading
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from filelock import Timeout
 from acmap.benchmarks.analyses import measure_drift, measure_landscape
 from acmap.benchmarks.folder import Folder
 from acmap.benchmarks.jobs import Item, Job, Progress
-from acmap.benchmarks.results import Analysis, Result
+from acmap.benchmarks.results import Analysis, Drift, Landscape, Result, Timing
 from acmap.benchmarks.runner import OnTask, run
 from acmap.benchmarks.timing import measure_timing
 from acmap.benchmarks.workshop import Workshop
@@ -24,7 +25,11 @@ from acmap.support.documents import read_stored, write_stored
 from acmap.support.errors import describe
 from acmap.support.terminal import show_messages
 
-_ANALYSES = {"timing": measure_timing, "landscape": measure_landscape, "drift": measure_drift}
+_ANALYSES: dict[str, Callable[[Item, Workshop], Timing | Landscape | Drift]] = {
+    "timing": measure_timing,
+    "landscape": measure_landscape,
+    "drift": measure_drift,
+}
 
 
 def compute(item: Item, workshop: Workshop, checkpoint: Path | None, on_task: OnTask) -> Result | Analysis:

@@ -23,7 +23,7 @@ class BottleneckConfig(PeftConfig):
     target_modules: str = r"blocks\.\d+"
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        super().__post_init__()  # type: ignore[no-untyped-call]
         self.peft_type: Any = _PeftType.BOTTLENECK
 
 

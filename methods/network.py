@@ -74,7 +74,7 @@ class Network:
         self.peft_model.save_pretrained(str(folder), state_dict=own, save_embedding_layers=False)
 
     def __call__(self, stem: Stem) -> Tensor:
-        inputs = (stem.tokens,) if self._lora else stem.first_block()
+        inputs: tuple[Tensor, ...] = (stem.tokens,) if self._lora else stem.first_block()
         if self._compiled is None:
             return self._finish(*inputs)
         # A compiled graph takes any batch size but 1, which would be compiled on its own.

@@ -66,7 +66,8 @@ def check_keys(
     values: Mapping[str, Any], methods: Iterable[Registered], groups: Iterable[type[Typed]], *, quiet: bool = False
 ) -> None:
     """Refuse a key that nothing has. One that only other methods have is harmless, and is pointed out."""
-    used = {key for group in (*groups, *(method.kind.Settings for method in methods)) for key in group.model_fields}
+    every_group: list[type[Typed]] = [*groups, *(method.kind.Settings for method in methods)]
+    used = {key for group in every_group for key in group.model_fields}
     valid = used | {key for kind in BUILT_IN.values() for key in kind.Settings.model_fields}
     for key in values:
         if key not in valid:

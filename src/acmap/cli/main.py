@@ -18,11 +18,12 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (running.run, running.sweep, folders.status, folders.cancel, folders.report, folders.cache):
+for command in (
+    *(running.run, running.sweep, folders.status, folders.cancel, folders.report, folders.cache),
+    *(models.learn, models.predict, models.check_method),
+):
     app.command()(command)
 app.add_typer(data.app, name="data")
-for command in (models.learn, models.predict, models.check_method):
-    app.command()(command)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -1,0 +1,38 @@
+"""The self-contained HTML page."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from acmap.reports.accuracy_tables import describe_columns
+from acmap.reports.collect import Collection
+from acmap.reports.grid import Grid, show_value
+from acmap.reports.table import Table
+
+
+class Image(NamedTuple):
+    description: str
+    caption: str
+    png_base64: str
+
+
+def render_page(collection: Collection, grid: Grid, tables: list[Table], images: list[Image]) -> str:
+    templates = Environment(
+        loader=PackageLoader("acmap.reports"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    templates.filters["pairs"] = _pairs
+    used = [each.environment for each in collection.results] + [each.environment for each in collection.analyses]
+    return templates.get_template("report.html").render(
+        collection=collection,
+        columns=grid.columns,
+        subject=describe_columns(grid.columns),
+        as_published=sum(result.as_published for result in collection.results),
+        tables=tables,
+        images=images,
+        environments=sorted(Counter((e.hardware, e.precision, _pairs(e.versions)) for e in used).items()),
+    )
+
+
+def _pairs(values: dict[str, object] | dict[str, str]) -> str:
+    return ", ".join(f"{key}={show_value(value)}" for key, value in values.items())

@@ -1,0 +1,62 @@
+import os
+import shutil
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+from tiny import save_backbone, write_dataset
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_environment(tmp_path_factory):
+    """Keep the user's data and memos out of it, but not their downloaded weights. One thread suits tiny models."""
+    from huggingface_hub import constants
+
+    home = tmp_path_factory.mktemp("home")
+    torch.set_num_threads(1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_HOME", constants.HF_HOME)
+        patch.setenv("XDG_CACHE_HOME", str(home))
+        patch.setenv("ACMAP_DATA", str(home / "data"))
+        patch.setenv("OMP_NUM_THREADS", "1")
+        yield
+
+
+@pytest.fixture(autouse=True)
+def own_working_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    required = item.get_closest_marker("slurm") or item.get_closest_marker("download")
+    if report.skipped and required and os.environ.get("ACMAP_FORBID_SKIPS"):
+        report.outcome, report.longrepr = "failed", f"ACMAP_FORBID_SKIPS is set: {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def backbone(tmp_path_factory):
+    return save_backbone(tmp_path_factory.mktemp("weights") / "tiny-vit")
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    """Eight classes that no test may change."""
+    return write_dataset(tmp_path_factory.mktemp("data") / "shapes", classes=8)
+
+
+@pytest.fixture
+def own_shapes(shapes, tmp_path):
+    return shutil.copytree(shapes, tmp_path / "shapes")
