@@ -49,13 +49,20 @@ class Cluster(Typed):
     time: Annotated[int, BeforeValidator(_minutes)] = 720
     cpus: int = Field(8, ge=1)
     memory: str = "32G"
-    gpus: int = Field(1, ge=0, le=1)
+    gpus: int = Field(1, ge=0)
     gres: Line | None = None
     max_parallel: int = Field(16, ge=1)
     requeues: int = Field(10, ge=0)
     signal_seconds: int = Field(90, ge=1)
     setup: Annotated[list[str], OneOrMore] = Field(default_factory=list)
     sbatch: dict[str, bool | Line] = Field(default_factory=dict)
+
+    @field_validator("gpus")
+    @classmethod
+    def _at_most_one(cls, gpus: int) -> int:
+        if gpus > 1:
+            raise ValueError("a job uses one GPU; to use more at a time, raise max_parallel")
+        return gpus
 
     @field_validator("memory")
     @classmethod

@@ -40,8 +40,11 @@ def from_transformers(state: dict[str, Tensor], grid: int) -> dict[str, Tensor]:
 
 
 def _resample_positions(positions: Tensor, grid: int) -> Tensor:
-    """As transformers does it, without timm's antialiasing, so that the features are transformers' own."""
+    """As transformers does it, so that the features are its own, unless the grid shrinks below a third.
+
+    There plain bicubic sampling misses most positions and costs DINOv2 many points, so it is antialiased as in timm.
+    """
     side = round((positions.shape[1] - 1) ** 0.5)
     patches = positions[:, 1:].unflatten(1, (side, side)).permute(0, 3, 1, 2)
-    patches = functional.interpolate(patches, size=(grid, grid), mode="bicubic", align_corners=False)
+    patches = functional.interpolate(patches, size=(grid, grid), mode="bicubic", antialias=3 * grid < side)
     return torch.cat([positions[:, :1], patches.flatten(2).mT], dim=1)

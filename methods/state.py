@@ -29,49 +29,45 @@ class Stateful:
 
 def pack(state: Mapping[str, Any]) -> tuple[Any, dict[str, Tensor]]:
     """An outline for JSON, and the tensors that it names. A tensor held twice is stored once."""
-    tensors: dict[str, Tensor] = {}
-    names: dict[int, str] = {}
+    found: dict[int, tuple[str, Tensor]] = {}
+    return _outline(state, "state", found), dict(found.values())
 
-    def outline(value: Any, path: str) -> Any:
-        if isinstance(value, Tensor):
-            if id(value) not in names:
-                names[id(value)] = f"{len(names)}:{path}"
-                tensors[names[id(value)]] = value
-            return {"tensor": names[id(value)]}
-        if isinstance(value, Adapter):
-            return {"adapter": {name: outline(weight, f"{path}.{name}") for name, weight in value.weights.items()}}
-        if isinstance(value, Mapping) and all(isinstance(key, str | int) for key in value):
-            return {"dict": [[key, outline(item, f"{path}.{key}")] for key, item in value.items()]}
-        if isinstance(value, list | tuple):
-            return [outline(item, f"{path}.{position}") for position, item in enumerate(value)]
-        if value is None or isinstance(value, str | int | float):
-            return value
-        raise TypeError(
-            f"{path} is a {type(value).__name__}, which cannot be stored. "
-            "Keep tensors, adapters, numbers and text, in lists and dicts."
-        )
 
-    return outline(state, "state"), tensors
+# Not closures: a recursive closure is a reference cycle, which would keep huge tensors alive.
+def _outline(value: Any, path: str, found: dict[int, tuple[str, Tensor]]) -> Any:
+    if isinstance(value, Tensor):
+        return {"tensor": found.setdefault(id(value), (f"{len(found)}:{path}", value))[0]}
+    if isinstance(value, Adapter):
+        return {"adapter": {name: _outline(weight, f"{path}.{name}", found) for name, weight in value.weights.items()}}
+    if isinstance(value, Mapping) and all(isinstance(key, str | int) for key in value):
+        return {"dict": [[key, _outline(item, f"{path}.{key}", found)] for key, item in value.items()]}
+    if isinstance(value, list | tuple):
+        return [_outline(item, f"{path}.{position}", found) for position, item in enumerate(value)]
+    if value is None or isinstance(value, str | int | float):
+        return value
+    raise TypeError(
+        f"{path} is a {type(value).__name__}, which cannot be stored. "
+        "Keep tensors, adapters, numbers and text, in lists and dicts."
+    )
 
 
 def unpack(outline: Any, tensors: Mapping[str, Tensor]) -> Any:
-    adapters: dict[str, Adapter] = {}
+    return _build(outline, tensors, {})
 
-    def build(part: Any) -> Any:
-        match part:
-            case {"tensor": name}:
-                return tensors[name]
-            case {"adapter": weights}:
-                if str(weights) not in adapters:
-                    adapters[str(weights)] = Adapter({name: build(weight) for name, weight in weights.items()})
-                return adapters[str(weights)]
-            case {"dict": items}:
-                return {key: build(item) for key, item in items}
-            case list():
-                return [build(item) for item in part]
-        return part
 
-    return build(outline)
+def _build(part: Any, tensors: Mapping[str, Tensor], adapters: dict[str, Adapter]) -> Any:
+    match part:
+        case {"tensor": name}:
+            return tensors[name]
+        case {"adapter": weights}:
+            if str(weights) not in adapters:
+                adapters[str(weights)] = Adapter({name: tensors[each["tensor"]] for name, each in weights.items()})
+            return adapters[str(weights)]
+        case {"dict": items}:
+            return {key: _build(item, tensors, adapters) for key, item in items}
+        case list():
+            return [_build(item, tensors, adapters) for item in part]
+    return part
 
 
 def stored_numbers(state: Mapping[str, Any]) -> int:

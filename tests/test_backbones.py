@@ -39,15 +39,21 @@ def test_converted_backbones_give_transformers_features(tmp_path, kind, size):
 
 @pytest.mark.download
 @pytest.mark.parametrize(
-    ("name", "size", "options"),
-    [("facebook/dinov2-small", 56, {}), ("google/vit-base-patch16-224", 64, {"interpolate_pos_encoding": True})],
+    "name", ["facebook/dinov2-small", "google/vit-base-patch16-224"]
 )
-def test_pretrained_backbones_give_transformers_features(name, size, options):
+def test_pretrained_backbones_give_transformers_features(name):
     try:
         folder = weights.find_weights(name).path.parent
     except UserError as error:
         pytest.skip(str(error))
-    assert_same_features(name, transformers.AutoModel.from_pretrained(folder), size, **options)
+    assert_same_features(name, transformers.AutoModel.from_pretrained(folder), 224)
+
+
+def test_a_much_smaller_grid_of_positions_is_antialiased_as_in_timm(tmp_path):
+    model = transformers.Dinov2Model(transformers.Dinov2Config(**{**SMALL, "image_size": 40}))
+    model.save_pretrained(tmp_path)
+    expected = timm.layers.resample_abs_pos_embed(model.embeddings.position_embeddings, [3, 3])
+    torch.testing.assert_close(load_backbone(str(tmp_path), 12).pos_embed, expected)
 
 
 def test_a_timm_folder_loads_at_another_size_and_states_its_tag(tmp_path):
