@@ -38,9 +38,7 @@ def test_converted_backbones_give_transformers_features(tmp_path, kind, size):
 
 
 @pytest.mark.download
-@pytest.mark.parametrize(
-    "name", ["facebook/dinov2-small", "google/vit-base-patch16-224"]
-)
+@pytest.mark.parametrize("name", ["facebook/dinov2-small", "google/vit-base-patch16-224"])
 def test_pretrained_backbones_give_transformers_features(name):
     try:
         folder = weights.find_weights(name).path.parent

@@ -25,8 +25,11 @@ def start():
     """Starts sweeps, each in a process group of its own, and leaves none behind."""
     started = []
 
+    def heed_ctrl_c():  # Tests that run in the background inherit an ignored SIGINT.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
     def start_one():
-        started.append(subprocess.Popen([*ACMAP, *SWEEP], stdout=subprocess.DEVNULL, start_new_session=True))
+        started.append(subprocess.Popen([*ACMAP, *SWEEP], start_new_session=True, preexec_fn=heed_ctrl_c))
         return started[-1]
 
     yield start_one

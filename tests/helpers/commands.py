@@ -2,7 +2,6 @@
 
 import io
 import json
-import subprocess
 import sys
 import time
 from contextlib import redirect_stderr, redirect_stdout
@@ -43,11 +42,6 @@ def acmap(*arguments):
         except SystemExit as ending:
             code = ending.code
     return Ended(code, out.getvalue(), err.getvalue())
-
-
-def acmap_process(*arguments):
-    done = subprocess.run([*ACMAP, *map(str, arguments)], capture_output=True, text=True, timeout=600)
-    return Ended(done.returncode, done.stdout, done.stderr)
 
 
 def refusal(*arguments):

@@ -19,7 +19,7 @@ from acmap.methods.registry import find_method
 from acmap.methods.settings import Encoding, Machine, take
 from acmap.methods.workbench import Workbench
 
-SETTINGS = {"image_size": 16, "epochs": 2, "batch_size": 8, "rank": 4, "lr": 0.5, "min_crop_area": 0.7}
+SETTINGS = {"image_size": 16, "epochs": 2, "batch_size": 8, "rank": 4, "lr": 0.3, "min_crop_area": 0.7}
 
 
 def make_vit(seed=0):
@@ -28,6 +28,10 @@ def make_vit(seed=0):
     for parameter in vit.parameters():
         if parameter.dim() == 2:
             torch.nn.init.normal_(parameter, std=0.15)
+    # A faint residual stream, as pretrained ViTs have, lets a few steps of training change the predictions.
+    for name, parameter in vit.named_parameters():
+        if ".proj." in name or ".fc2." in name or name in ("pos_embed", "cls_token"):
+            parameter.data *= 0.03
     return vit
 
 
