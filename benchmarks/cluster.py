@@ -12,7 +12,15 @@ from acmap.support.documents import Typed, read_toml, validate
 DEFAULT_FILE = Path("cluster.toml")
 _DURATION = re.compile(r"(?:([0-9]+)-([0-9]+)(?::([0-9]+))?|(?:([0-9]+):)?([0-9]+))(?::([0-9]+))?")
 # acmap's own bookkeeping rests on these.
-_RESERVED = {"array", "dependency", "error", "job-name", "no-requeue", "ntasks", "output", "signal", "time", "wrap"}
+_RESERVED = {
+    *("array", "clusters", "dependency", "error", "job-name", "no-requeue", "nodes", "ntasks", "ntasks-per-node"),
+    *("output", "signal", "wrap"),
+}
+_OWN_KEYS = {
+    "cpus-per-task": "cpus",
+    "mem": "memory",
+    **{k: k for k in ("account", "constraint", "gres", "partition", "qos", "time")},
+}
 
 
 def _one_line(text: str) -> str:
@@ -25,7 +33,7 @@ Line = Annotated[str, Field(min_length=1), AfterValidator(_one_line)]
 
 
 def _minutes(value: Any) -> Any:
-    """Minutes from any form that sbatch takes."""
+    """Minutes from a duration as sbatch reads it."""
     if not isinstance(value, str | int):
         value = str(value)  # TOML reads an unquoted 12:00:00 as a time of day.
     if not isinstance(value, str):
@@ -80,6 +88,8 @@ class Cluster(Typed):
             return options
         options = {str(key).lstrip("-").replace("_", "-"): value for key, value in options.items()}
         for key in options:
+            if key in _OWN_KEYS:
+                raise ValueError(f"give {key!r} as the key {_OWN_KEYS[key]!r}, outside this table")
             if key in _RESERVED or not re.fullmatch("[a-z][a-z-]+", key):
                 raise ValueError(f"{key!r} is set by acmap itself, or is not the long name of an sbatch option")
         return {key: value if isinstance(value, bool | dict | list) else str(value) for key, value in options.items()}

@@ -89,10 +89,13 @@ class Folder:
         with suppress(OSError):  # A full disk must not hide the error that matters.
             write_stored(self.progress_path(item), progress, durable=False)
 
-    def fail(self, item: Item, progress: Progress, cause: str, details: str) -> None:
+    def fail(self, item: Item, progress: Progress, cause: str, details: str) -> bool:
+        """Returns whether the failure could be recorded."""
         with suppress(OSError):
             self.log_path(item).write_text(f"{item.title}\n{details}\n", encoding="utf-8", errors="replace")
-        self.note(item, progress.model_copy(update={"state": "failed", "cause": cause}))
+        failed = progress.model_copy(update={"state": "failed", "cause": cause.encode(errors="replace").decode()})
+        self.note(item, failed)
+        return self.progress(item) == failed
 
     def sweep_up(self, item: Item) -> None:
         """Remove the half-written files of a killed worker. Only the holder of the item's lock may."""

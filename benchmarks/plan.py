@@ -65,10 +65,10 @@ class _Variant:
         return {**self.selection.model_dump(exclude={"skip_bad_images"}), **self.encoding.model_dump()}
 
     def has_paper_settings(self) -> bool:
-        own = {key: value for key, value in self.settings if key in self.method.kind.variant_keys}
+        own = {key: value for key, value in self.settings if key in paper.ABLATED}
         papers = _Variant.of(MethodEntry(name=self.entry.name), self.source, own)
         same_protocol = {**self.protocol, "precision": None} == {**papers.protocol, "precision": None}
-        return same_protocol and self.settings == papers.settings and not self.method.code
+        return same_protocol and self.settings == papers.settings and self.method.source in paper.METHODS
 
 
 def make_plan(suite: Suite, overrides: Mapping[str, Any], data: Path, cache: Path, *, download: bool) -> Plan:

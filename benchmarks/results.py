@@ -95,6 +95,7 @@ class Timing(Stored):
     task_counts: Annotated[list[int], Field(min_length=1)]
     images: int
     methods: Annotated[list[Timed], Field(min_length=1)]
+    failures: list[str] = []
 
     @model_validator(mode="after")
     def _whole(self) -> Self:

@@ -78,7 +78,8 @@ def submit_report(folder: Folder, jobs: list[Job], cluster: Cluster) -> None:
 
 
 def _executor(folder: Folder, cluster: Cluster, name: str, *, gpu: bool, after: list[str]) -> submitit.SlurmExecutor:
-    extra = {key: value for key, value in cluster.sbatch.items() if value is not False}
+    extra = {key: value for key, value in {"requeue": True, **cluster.sbatch}.items() if value is not False}
+    names_gpus = cluster.gres or any(key.startswith("gpus") for key in extra)
     options: dict[str, Any] = {
         "job_name": name,
         "partition": cluster.partition,
@@ -87,9 +88,9 @@ def _executor(folder: Folder, cluster: Cluster, name: str, *, gpu: bool, after: 
         "constraint": cluster.constraint,
         "time": cluster.time,
         "cpus_per_task": cluster.cpus,
-        "mem": None if any(key.startswith("mem-per") or key == "mem" for key in extra) else cluster.memory,
+        "mem": None if any(key.startswith("mem-per") for key in extra) else cluster.memory,
         "gres": cluster.gres if gpu else None,
-        "gpus_per_node": cluster.gpus if gpu and cluster.gpus and not cluster.gres else None,
+        "gpus_per_node": cluster.gpus if gpu and cluster.gpus and not names_gpus else None,
         "array_parallelism": cluster.max_parallel,
         "signal_delay_s": cluster.signal_seconds,
         "dependency": f"afterany:{':'.join(after)}" if after else None,
@@ -106,11 +107,12 @@ def _executor(folder: Folder, cluster: Cluster, name: str, *, gpu: bool, after: 
 
 @contextmanager
 def _submitting() -> Iterator[None]:
-    """Submitting from inside a job must not pass on that job's SLURM variables, bar the one that finds the cluster."""
-    configuration = os.environ.get("SLURM_CONF")
+    """Submitting from inside a job must not pass on that job's SLURM variables, only the user's own."""
+    own = {
+        key: value for key, value in os.environ.items() if key.startswith(("SBATCH_", "SLURM_CONF", "SLURM_CLUSTERS"))
+    }
     with submitit.helpers.clean_env():
-        if configuration:
-            os.environ["SLURM_CONF"] = configuration
+        os.environ.update(own)
         try:
             yield
         except FailedJobError as error:

@@ -23,10 +23,6 @@ class Standing:
     log: Path | None = None
     share_done: float = 0
 
-    @property
-    def settled(self) -> bool:
-        return self.state in ("done", "failed", "lost")
-
 
 def job_states(folder: Folder, jobs: list[Job]) -> dict[str, Queued]:
     """By our own job id. A local job lives while its sweep holds a lock."""

@@ -12,6 +12,7 @@ from acmap.benchmarks.folder import Folder
 from acmap.benchmarks.jobs import Job
 from acmap.support.terminal import log
 
+START_ANOTHER = 75  # the exit status of a worker that has recorded a failure and no longer trusts itself
 _POLL_SECONDS = 0.2
 
 
@@ -37,7 +38,7 @@ def supervise(
             for seat, worker in list(workers.items()):
                 if worker.poll() is not None:
                     _stop(workers.pop(seat))
-                    if worker.returncode and _blame(folder, jobs, worker):
+                    if worker.returncode == START_ANOTHER or (worker.returncode and _blame(folder, jobs, worker)):
                         workers[seat] = _start(folder, jobs, seat)
             if on_tick:
                 on_tick()
@@ -69,7 +70,6 @@ def _blame(folder: Folder, jobs: list[Job], worker: subprocess.Popen[bytes]) -> 
         for item in job.items:
             progress = folder.progress(item)
             if progress and (progress.job, progress.worker, progress.state) == (job.id, worker.pid, "running"):
-                folder.fail(item, progress, cause, cause)
-                return folder.progress(item) != progress
+                return folder.fail(item, progress, cause, cause)
     log.warning("%s.", cause)
     return False

@@ -41,7 +41,7 @@ class Outcome:
 def run_here(plan: Plan, folder: Folder) -> Result | Standing:
     """A plan of one run, in this process."""
     [item] = plan.items
-    if _unfinished(plan, folder):
+    if _unfinished(plan, folder, relabel=False):
         workshop = Workshop(plan.resources, plan.inputs.datasets)
         workshop.engine(item.setups[0])  # A bad backbone or device is the user's mistake, not a failed run.
         with folder.lock(item.id), progress_bars() as bars:
@@ -80,7 +80,7 @@ def sweep_on_slurm(plan: Plan, folder: Folder, cluster: Cluster, *, wait: bool, 
         states = job_states(folder, earlier)
         if UNKNOWN in states.values():
             raise SlurmError("Cannot tell what is queued already, so nothing was submitted. Try again later.")
-        alive = [job for job in earlier if states[job.id].alive]
+        alive = [job for job in earlier if states[job.id].alive and not folder.cancel_path(job.sweep).exists()]
         taken = {each.item.id for each in standings(folder, alive, states) if each.state != "failed"}
         jobs = _record(plan, [item for item in todo if item.id not in taken], folder, sweep, earlier, states)
         if taken & wanted:
@@ -98,13 +98,13 @@ def sweep_on_slurm(plan: Plan, folder: Folder, cluster: Cluster, *, wait: bool, 
     return Outcome(jobs, [each for each in standings(folder, watched) if each.state != "done"])
 
 
-def _unfinished(plan: Plan, folder: Folder) -> list[Item]:
+def _unfinished(plan: Plan, folder: Folder, *, relabel: bool = True) -> list[Item]:
     folder.create()
     todo = []
     for item in plan.items:
         if not folder.is_finished(item):
             todo.append(item)
-        elif item.kind == "run" and item.run.label != item.run.caption:  # A new label needs no new run.
+        elif item.kind == "run" and relabel:  # A new label needs no new run.
             result = read_stored(Result, folder.result_path(item))
             if result.label != item.run.label:
                 write_stored(folder.result_path(item), result.model_copy(update={"label": item.run.label}))

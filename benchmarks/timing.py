@@ -6,12 +6,14 @@ import time
 import torch
 from torch import Tensor
 
-from acmap.benchmarks.jobs import Item
+from acmap.benchmarks.jobs import Item, Setup
 from acmap.benchmarks.results import Timed, Timing
 from acmap.benchmarks.workshop import Workshop
 from acmap.datasets.images import Images
 from acmap.datasets.sampling import fixed_partition
 from acmap.methods.base import Method, Task, teach
+from acmap.methods.workbench import Worker
+from acmap.support.errors import describe
 
 
 def measure_timing(item: Item, workshop: Workshop) -> Timing:
@@ -19,25 +21,37 @@ def measure_timing(item: Item, workshop: Workshop) -> Timing:
     every_test_image = [sample for task in workshop.tasks(item.setups[0]) for sample in task.test.images.samples]
     images = Images(fixed_partition(every_test_image, item.options["images"])[0])
     pixels: dict[str, Tensor] = {}
-    contenders: dict[tuple[int, int], tuple[Method, Tensor]] = {}
-    for row, setup in enumerate(item.setups):
-        method, engine = workshop.method(setup), workshop.engine(setup)
+    contenders: list[tuple[Timed, list[Method], Worker]] = []
+    failures = []
+    for setup in item.setups:
+        engine = workshop.engine(setup)
         if engine.identity not in pixels:
             pixels[engine.identity] = engine.decode(images)
-        for task in workshop.tasks(setup)[: counts[-1]]:
-            teach(method, Task.of(task))
-            if task.index + 1 in counts:
-                snapshot = copy.deepcopy(method, {id(method.bench): method.bench})
-                contenders[row, task.index + 1] = snapshot, pixels[engine.identity]
-    seconds: dict[tuple[int, int], list[float]] = {key: [] for key in contenders}
-    for _ in range(1 + item.options["repeats"]):  # The first round warms up.
-        for key, contender in contenders.items():
-            seconds[key].append(_time(*contender))
-    methods = [
-        Timed(run=setup.run, seconds=[seconds[row, count][1:] for count in counts])
-        for row, setup in enumerate(item.setups)
-    ]
-    return Timing(task_counts=counts, images=len(images), methods=methods)
+        try:
+            snapshots = _snapshots(setup, workshop, counts)
+            for method in snapshots:
+                _time(method, pixels[engine.identity])  # Warm up.
+        except Exception as error:
+            if not setup.run.method.code or (setup is item.setups[-1] and not contenders):
+                raise
+            failures.append(f"{setup.run.label}: {describe(error)}")  # A user's method must not cost the others theirs.
+        else:
+            contenders.append((Timed.model_construct(run=setup.run, seconds=[[] for _ in counts]), snapshots, engine))
+    for _ in range(item.options["repeats"]):
+        for timed, snapshots, engine in contenders:
+            for seconds, method in zip(timed.seconds, snapshots, strict=True):
+                seconds.append(_time(method, pixels[engine.identity]))
+    return Timing(task_counts=counts, images=len(images), methods=[each[0] for each in contenders], failures=failures)
+
+
+def _snapshots(setup: Setup, workshop: Workshop, counts: list[int]) -> list[Method]:
+    """The method as it is after each count of tasks."""
+    method, snapshots = workshop.method(setup), []
+    for task in workshop.tasks(setup)[: counts[-1]]:
+        teach(method, Task.of(task))
+        if task.index + 1 in counts:
+            snapshots.append(copy.deepcopy(method, {id(method.bench): method.bench}))
+    return snapshots
 
 
 @torch.no_grad()

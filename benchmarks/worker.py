@@ -18,6 +18,7 @@ from acmap.benchmarks.folder import Folder
 from acmap.benchmarks.jobs import Item, Job, Progress
 from acmap.benchmarks.results import Analysis, Drift, Landscape, Result, Timing
 from acmap.benchmarks.runner import OnTask, run
+from acmap.benchmarks.supervisor import START_ANOTHER
 from acmap.benchmarks.timing import measure_timing
 from acmap.benchmarks.workshop import Workshop
 from acmap.methods.devices import allocated_cpus
@@ -39,15 +40,15 @@ def compute(item: Item, workshop: Workshop, checkpoint: Path | None, on_task: On
     return Analysis(id=item.id, run=item.run, findings=findings, environment=workshop.environment(item.setups[0]))
 
 
-def attempt(folder: Folder, job: str, item: Item, workshop: Workshop, on_task: OnTask | None = None) -> None:
-    """Leave a result or a record of the failure. The caller holds the item's lock."""
+def attempt(folder: Folder, job: str, item: Item, workshop: Workshop, on_task: OnTask | None = None) -> bool:
+    """Leave a result or a record of the failure, and say whether it failed just now. The caller holds its lock."""
     if folder.is_finished(item):
-        return
+        return False
     before = folder.progress(item)
     progress = Progress(job=job, worker=os.getpid())
     if before and before.job == job:
         if before.state == "failed":
-            return
+            return False
         progress.spent_passes = before.spent_passes
 
     def note(tasks_done: int) -> None:
@@ -68,7 +69,8 @@ def attempt(folder: Folder, job: str, item: Item, workshop: Workshop, on_task: O
         folder.note(item, progress.model_copy(update={"state": "done"}))
     except (Exception, SystemExit) as error:  # One failed run must not stop the others.
         progress.spent_passes += workshop.take_spent_passes()
-        folder.fail(item, progress, describe(error), traceback.format_exc())
+        return folder.fail(item, progress, describe(error), traceback.format_exc())
+    return False
 
 
 def _work_through(folder: Folder, job: Job, workshop: Workshop) -> None:
@@ -77,9 +79,13 @@ def _work_through(folder: Folder, job: Job, workshop: Workshop) -> None:
         for item in job.items:
             try:
                 with folder.lock(item.id).acquire(blocking=wait):
-                    attempt(folder, job.id, item, workshop)
+                    failed = attempt(folder, job.id, item, workshop)
             except Timeout:
                 continue
+            # A CUDA error or a dead loader process would fail every later run too.
+            machine = workshop.resources.machine
+            if failed and (machine.workers or any(e.device.type != "cpu" for e in workshop.engines.values())):
+                os._exit(START_ANOTHER)
 
 
 def _exit_with_supervisor() -> None:

@@ -30,6 +30,11 @@ def is_archive(path: Path) -> bool:
     return path.name.casefold().endswith(_SUFFIXES) and path.is_file()
 
 
+def require_folder_or_archive(path: Path) -> None:
+    if not (path.is_dir() or is_archive(path)):
+        raise UserError(f"{path} is neither a folder nor a .zip or .tar archive.")
+
+
 def archive_stem(path: Path) -> str:
     return next((path.name[: -len(end)] for end in _SUFFIXES if path.name.casefold().endswith(end)), path.name)
 

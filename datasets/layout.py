@@ -1,5 +1,6 @@
 """Working out a folder's splits and classes."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -7,7 +8,7 @@ from acmap.datasets.walking import entries, has_images, is_image, subfolders, wa
 from acmap.support.errors import UserError
 from acmap.support.names import composed
 
-_TRAIN_NAMES = ("train", "training")
+_TRAIN_NAME = re.compile(r"(.+[ _-])?train(?:ing)?([ _-].+)?")  # also seg_train and training_set
 _TEST_NAMES = ("test", "testing", "val", "valid", "validation")
 _MAX_WRAPPERS = 16
 
@@ -26,14 +27,18 @@ def read_layout(folder: Path) -> Layout:
     root = _unwrap(folder)
     layout = Layout(root)
     train, test = _split_folders(root)
-    layout.train = _read_classes(train or root, layout.notes)
+    layout.train = _read_classes(_undoubled(train) if train else root, layout.notes)
     if train and test:
-        layout.test = _match_names(_read_classes(test, layout.notes), layout.train)
+        layout.test = _match_names(_read_classes(_undoubled(test), layout.notes), layout.train)
     if train:
         unused = [other.name for other in subfolders(root) if other not in (train, test) and has_images(other)]
         if unused:
             layout.notes.append(f"Not used, being beside {train.name}/: {', '.join(map(composed, unused))}.")
-    if not any(layout.train.values()):
+    elif root != folder:
+        layout.notes.append(f"Taking the folders in {composed(str(root.relative_to(folder)))}/ as the classes.")
+    names = {name.casefold() for name in layout.train}
+    only_splits = len(names) > 1 and names <= {"train", "training", *_TEST_NAMES}
+    if only_splits or not any(layout.train.values()):
         raise UserError(
             f"{folder} holds no class folders with images. "
             "Expected train/CLASS/*.jpg and test/CLASS/*.jpg, or just CLASS/*.jpg."
@@ -42,15 +47,21 @@ def read_layout(folder: Path) -> Layout:
 
 
 def _split_folders(folder: Path) -> tuple[Path | None, Path | None]:
+    """The training and test folders. A folder of pictures of trains is a class: a split holds class folders."""
     by_name = {child.name.casefold(): child for child in subfolders(folder)}
-    train = next((by_name[name] for name in _TRAIN_NAMES if name in by_name), None)
-    test = next((by_name[name] for name in _TEST_NAMES if name in by_name), None)
-    # A folder of pictures of trains is a class: a split holds class folders.
-    if train is None or not any(has_images(child) for child in subfolders(train)):
-        return None, None
-    if test is None and _loose_images(train):
-        return None, None
-    return train, test
+    for name in sorted(by_name, key=len):
+        if not ((match := _TRAIN_NAME.fullmatch(name)) and _class_count(train := by_name[name])):
+            continue
+        before, after = match[1] or "", match[2] or ""
+        partners = [by_name[key] for word in _TEST_NAMES if (key := before + word + after) in by_name]
+        test = next((partner for partner in partners if _class_count(partner)), None)
+        if test or not (before or after or _loose_images(train)):
+            return train, test
+    return None, None
+
+
+def _class_count(folder: Path) -> int:
+    return sum(has_images(child) for child in subfolders(folder))
 
 
 def _loose_images(folder: Path) -> list[Path]:
@@ -60,15 +71,20 @@ def _loose_images(folder: Path) -> list[Path]:
 def _unwrap(folder: Path) -> Path:
     """Step into folders that only wrap the dataset."""
     for _ in range(_MAX_WRAPPERS):
+        if _split_folders(folder)[0]:
+            break
         filled = [child for child in subfolders(folder) if has_images(child)]
-        if _split_folders(folder)[0] or len(filled) != 1:
+        inner = [child for child in filled if _split_folders(child)[1]] or filled
+        if len(inner) != 1 or (_loose_images(inner[0]) and _class_count(inner[0]) < 2):
             break
-        inner = filled[0]
-        inner_classes = sum(has_images(child) for child in subfolders(inner))
-        if _loose_images(inner) and inner_classes < 2:
-            break
-        folder = inner
+        folder = inner[0]
     return folder
+
+
+def _undoubled(split: Path) -> Path:
+    """Unpacking train.zip into train/ gives train/train/."""
+    inner = split / split.name
+    return inner if subfolders(split) == [inner] and _class_count(inner) else split
 
 
 def _read_classes(folder: Path, notes: list[str]) -> dict[str, list[Path]]:

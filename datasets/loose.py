@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from acmap.datasets.archives import is_archive, unpack
+from acmap.datasets.archives import is_archive, require_folder_or_archive, unpack
 from acmap.datasets.decoding import BadImageError, as_viewed, decode
 from acmap.datasets.folders import survey_folder
 from acmap.datasets.images import FileSample, Sample
@@ -47,8 +47,7 @@ def training_classes(
             yield _spooled(images, Path(scratch), skip_bad_images)
         return
     path = Path(images).expanduser()
-    if not (path.is_dir() or is_archive(path)):
-        raise UserError(f"{path} is neither a folder nor a .zip or .tar archive.")
+    require_folder_or_archive(path)
     with as_folder(path) as folder:
         survey = survey_folder(folder, with_test=False)
         survey.require_usable(str(path), skip_bad_images=skip_bad_images)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from acmap.datasets import download
-from acmap.datasets.archives import archive_stem, is_archive, unpack
+from acmap.datasets.archives import archive_stem, require_folder_or_archive, unpack
 from acmap.datasets.catalogue import CATALOGUE, DIGITS, NAMES, Entry, known_name
 from acmap.datasets.folders import Survey, survey_folder
 from acmap.datasets.images import Dataset, FileSample, Sample
@@ -39,10 +39,9 @@ def source_folder(source: str, data: Path) -> Path:
     if source in CATALOGUE:
         return download.fetch(CATALOGUE[source], data)
     path = Path(source)
+    require_folder_or_archive(path)
     if path.is_dir():
         return path
-    if not is_archive(path):
-        raise UserError(f"{path} is neither a folder nor a .zip or .tar archive.")
     folder = data / "unpacked" / remembered_digest(path)[:20]
     if not folder.exists():
         unpack(path, folder)

@@ -33,8 +33,8 @@ def cached_files(folder: Path) -> list[CachedFile]:
     return sorted(files, key=lambda file: (KINDS.index(file.kind), file.last_used))
 
 
-def trim(folder: Path, limit: float) -> int:
-    """Remove files until at most `limit` bytes remain, and return how many do."""
+def trim(folder: Path, limit: float) -> None:
+    """Remove files until at most `limit` bytes remain."""
     files = cached_files(folder)
     total = sum(file.size for file in files)
     for file in files:
@@ -42,4 +42,3 @@ def trim(folder: Path, limit: float) -> int:
             break
         file.path.unlink(missing_ok=True)
         total -= file.size
-    return total

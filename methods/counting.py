@@ -8,10 +8,10 @@ from acmap.methods.adapter import Adapter
 from acmap.methods.base import Inputs, Task
 from acmap.methods.randomness import derive_seed
 from acmap.methods.settings import Recipe
-from acmap.methods.workbench import Adapters
+from acmap.methods.workbench import Adapters, Worker
 
 
-class CountingEngine:
+class CountingEngine(Worker):
     """Its tiny adapters are equal exactly where real ones would be, so the cache shares the same work."""
 
     width = 4

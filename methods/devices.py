@@ -10,12 +10,17 @@ from pathlib import Path
 import torch
 
 from acmap.support.errors import UserError
+from acmap.support.terminal import log
 
 _MAX_LOADER_WORKERS = 12
 
 
 def choose_device(name: str) -> torch.device:
-    available = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available()), "cpu": 1}
+    # device_count() also counts GPUs whose driver is too old for this torch.
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if name == "auto" and not gpus and (torch.cuda.device_count() or os.environ.get("SLURM_JOB_GPUS")):
+        log.warning("There is a GPU, but torch cannot use it. Check that the driver suits this build of torch.")
+    available = {"cuda": gpus, "mps": int(torch.backends.mps.is_available()), "cpu": 1}
     device = torch.device(next(kind for kind, count in available.items() if count) if name == "auto" else name)
     if (device.index or 0) >= available[device.type]:
         raise UserError(f"The device {name!r} is not available here. Use --device auto or --device cpu.")

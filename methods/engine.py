@@ -46,6 +46,7 @@ class Engine:
         self._feeder = Feeder(self.framing, self.device, workers, resize_on_device=on_gpu)
         self._compile = on_gpu if machine.compile is None else machine.compile
         self._networks: dict[tuple[str, int] | None, Network] = {}
+        self._warm: set[tuple[object, ...]] = set()
 
     @classmethod
     def load(cls, weights: Weights, encoding: Encoding, machine: Machine) -> "Engine":
@@ -101,6 +102,25 @@ class Engine:
 
     def export(self, adapter: Adapter, folder: Path) -> None:
         self._loaded(adapter).export(folder)
+
+    def begin_run(self) -> None:
+        for network in self._networks.values():
+            network.adapters_on_device.clear()
+
+    def warm_up(self, adapters: Adapters, recipe: Recipe | None = None) -> bool:
+        wanted = {(adapter and adapter.form, recipe and recipe.dropout): adapter for adapter in adapters}
+        cold = [adapter for graph, adapter in wanted.items() if self._compile and graph not in self._warm]
+        for adapter in cold:
+            pixels = torch.zeros(2, 3, self.framing.size, self.framing.size, dtype=torch.uint8)
+            if adapter and recipe:
+                with seeded_globals(0):
+                    batch = pixels.to(self.device), torch.arange(2, device=self.device)
+                    one_step = recipe.model_copy(update={"epochs": 1})
+                    self.fit(adapter, TrainingHead(2, self.width).to(self.device), iter([batch]), 1, one_step)
+            else:
+                self.encode(pixels, [adapter])
+        self._warm.update(wanted)
+        return bool(cold)
 
     def take_peak_memory(self, host_cache_bytes: int) -> int:
         return devices.take_peak_memory(self.device, host_cache_bytes)

@@ -1,5 +1,6 @@
 """A classifier that lives in a folder and can be taught more classes at any time."""
 
+import multiprocessing
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -60,7 +61,9 @@ class Model:
         check_keys(settings, [self._kind], [Encoding, Machine])
         values = {**(stored.settings if stored else {}), **settings}
         self._settings, self._encoding = take(self._kind.kind.Settings, values), take(Encoding, values)
-        self._machine = take(Machine, values)
+        # Compiling seldom pays for one lesson, and loaders that are not forked would run the user's script again.
+        forks = multiprocessing.get_all_start_methods()[0] == "fork"
+        self._machine = take(Machine, {"compile": False, "workers": None if forks else 0, **values})
         self._backbone = str(backbone or (stored.backbone if stored else PAPER_BACKBONE))
         self._seed = seed if seed is not None else stored.seed if stored else DEFAULT_SEED
         if not 0 <= self._seed <= MAX_SEED:

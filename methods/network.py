@@ -49,18 +49,18 @@ class Network:
             self._vector = nn.utils.parameters_to_vector(self.parameters.values()).detach()
             nn.utils.vector_to_parameters(self._vector, self.parameters.values())
         self._vit = vit
-        self._on_device: dict[str, Tensor] = {}
+        self.adapters_on_device: dict[str, Tensor] = {}
         self._compiled = compiler(self._finish) if compiler else None
 
     def load(self, adapter: Adapter) -> None:
         if self._vector.device.type == "cpu":
             self._vector.copy_(adapter.vector)
             return
-        if adapter.key not in self._on_device:
-            if len(self._on_device) >= _ADAPTERS_ON_DEVICE:
-                self._on_device.clear()
-            self._on_device[adapter.key] = adapter.vector.to(self._vector.device)
-        self._vector.copy_(self._on_device[adapter.key])
+        if adapter.key not in self.adapters_on_device:
+            if len(self.adapters_on_device) >= _ADAPTERS_ON_DEVICE:
+                self.adapters_on_device.clear()
+            self.adapters_on_device[adapter.key] = adapter.vector.to(self._vector.device)
+        self._vector.copy_(self.adapters_on_device[adapter.key])
 
     def set_dropout(self, probability: float) -> None:
         for name, module in self._vit.named_modules():

@@ -3,6 +3,9 @@
 from typing import Any
 
 PAPER_BACKBONE = "vit_base_patch16_224.augreg_in21k"
+METHODS = ("simplecil", "aper", "ease", "acmap")
+# The settings of ACMap that the paper varies, with their usual values.
+ABLATED = {"initial_weight_replacement": True, "centroid_mapping": True, "early_stop": 10}
 SPLITS = {
     "cifar100": "B0-Inc5",
     "cub": "B0-Inc10",

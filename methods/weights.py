@@ -28,10 +28,10 @@ class Weights(BaseModel):
     fingerprint: str
 
     @property
-    def timm_name(self) -> str:
+    def timm_name(self) -> str | None:
         """The full timm name, also of a folder downloaded by hand, whose config.json states it."""
-        stated = f"{self.config.get('architecture')}.{self.config.get('pretrained_cfg', {}).get('tag')}"
-        return str(self.config.get("timm_name", stated))
+        tag = self.config.get("pretrained_cfg", {}).get("tag")
+        return self.config.get("timm_name") or (tag and f"{self.config.get('architecture')}.{tag}")
 
 
 def anchor(name: str, folder: Path = Path()) -> str:
@@ -130,7 +130,10 @@ def _describe(name: str, path: Path, config: dict[str, Any] | None = None) -> We
         config = {key: value for key, value in config.items() if key not in ("id2label", "label2id")}
         pixels = _read_json(path.with_name("preprocessor_config.json"))
         config |= {key: pixels[key] for key in ("image_mean", "image_std") if key in pixels}
-    return Weights(name=name, path=path, config=config, fingerprint=digest(remembered_digest(path), config))
+    weights = Weights(name=name, path=path, config=config, fingerprint="")
+    # timm's weights are the same by name and from a folder downloaded by hand.
+    identity = {"timm_name": weights.timm_name} if weights.timm_name and "model_args" not in config else config
+    return weights.model_copy(update={"fingerprint": digest(remembered_digest(path), identity)})
 
 
 def _read_json(path: Path) -> dict[str, Any]:

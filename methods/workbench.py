@@ -34,6 +34,14 @@ class Worker(Protocol):
     def decode(self, images: Images) -> Tensor: ...
     def take_peak_memory(self, host_cache_bytes: int) -> int: ...
 
+    def begin_run(self) -> None:
+        """Let go of memory that earlier runs took."""
+        return
+
+    def warm_up(self, adapters: Adapters, recipe: Recipe | None = None) -> bool:
+        """Compile for encoding, or with a recipe for training, at no run's cost. Says whether there was need."""
+        return False
+
 
 class Bill(BaseModel):
     """What a run costs alone: each unit counts once, whether it was computed or found."""
@@ -62,6 +70,7 @@ class Workbench:
         self.width = engine.width
         self.bill = Bill()
         self._seconds_inside = 0.0
+        engine.begin_run()
         self._peak_memory()  # Forget what ran before.
 
     def generator(self, *purpose: int | str) -> torch.Generator:
@@ -79,8 +88,7 @@ class Workbench:
         with self._inside(), self._cache.lock(key):
             unit = self._cache.get("adapters", key)
             if unit is None:
-                passes = 2 * recipe.epochs * len(task.images)
-                with self._working(passes) as cost:
+                with self._working(2 * recipe.epochs * len(task.images), [start], recipe) as cost:
                     unit = Unit(self._engine.train(task, start, recipe, seed).weights, cost())
                 self._cache.put("adapters", key, unit)
             self.bill.charge(unit.cost, key)
@@ -93,7 +101,7 @@ class Workbench:
                 return torch.empty(0, len(adapters), self.width)
             if isinstance(images, Images):
                 return self._encoded(images, adapters, None)
-            with self._working(len(images) * len(adapters)) as cost:
+            with self._working(len(images) * len(adapters), adapters) as cost:
                 features = self._engine.encode(images, adapters)
                 self.bill.charge(cost())
             return features
@@ -134,7 +142,7 @@ class Workbench:
             elif means_of and (unit := self._cache.get("features", key)):
                 keep(key, unit.tensors["features"], unit.cost)
         if missing := {key: adapter for key, adapter in zip(keys, adapters, strict=True) if key not in units}:
-            with self._working(len(images) * len(missing)) as cost:
+            with self._working(len(images) * len(missing), adapters) as cost:
                 features = self._engine.encode(images, list(missing.values()))
                 seconds, _, peak = cost()
             for key, part in zip(missing, features.unbind(1), strict=True):
@@ -144,8 +152,10 @@ class Workbench:
         return torch.stack([units[key].tensors[kind] for key in keys], dim=1)
 
     @contextmanager
-    def _working(self, passes: int) -> Iterator[Callable[[], Cost]]:
+    def _working(self, passes: int, adapters: Adapters, recipe: Recipe | None = None) -> Iterator[Callable[[], Cost]]:
         self.bill.charge(Cost(0, 0, self._peak_memory()))
+        if self._engine.warm_up(adapters, recipe):
+            self._peak_memory()
         started = time.perf_counter()
         yield lambda: Cost(time.perf_counter() - started, passes, self._peak_memory())
         self._cache.spent_passes += passes

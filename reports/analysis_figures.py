@@ -28,10 +28,10 @@ def analysis_pictures(grid: Grid, analysis: Analysis) -> Iterator[Picture]:
 
 def _accuracy_against_time(grid: Grid, analysis: Analysis, timing: Timing) -> Iterator[Picture]:
     figure = new_figure("Final accuracy against inference time", grid, analysis.run)
-    axes, styles = figure.subplots(), looks(grid, {grid.row_of(timed.run): timed.run for timed in timing.methods})
+    axes, rows = figure.subplots(), grid.timed_rows(timing)
+    styles = looks(grid, {row: timed.run for row, timed in rows.items()})
     legend: dict[str, Artist] = {}
-    for timed in timing.methods:
-        row = grid.row_of(timed.run)
+    for row, timed in rows.items():
         cell = grid.column_of(timed.run).cells.get(row)
         final = Summary.of(cell.values(attrgetter("final")) if cell else [])
         if final.mean is not None:
@@ -48,10 +48,11 @@ def _accuracy_against_time(grid: Grid, analysis: Analysis, timing: Timing) -> It
 
 def _time_against_tasks(grid: Grid, analysis: Analysis, timing: Timing) -> Picture:
     figure = new_figure("Inference time against tasks learned", grid, analysis.run)
-    axes, styles = figure.subplots(), looks(grid, {grid.row_of(timed.run): timed.run for timed in timing.methods})
+    axes, rows = figure.subplots(), grid.timed_rows(timing)
+    styles = looks(grid, {row: timed.run for row, timed in rows.items()})
     legend: dict[str, Artist] = {}
-    for timed in timing.methods:
-        row, counts = grid.row_of(timed.run), timing.task_counts
+    counts = timing.task_counts
+    for row, timed in rows.items():
         legend[row] = axes.plot(counts, [np.median(each) for each in timed.seconds], markersize=5, **styles[row])[0]
         low, high = ([pick(each) for each in timed.seconds] for pick in (min, max))
         axes.fill_between(counts, low, high, color=styles[row]["color"], alpha=0.12, linewidth=0)

@@ -11,14 +11,15 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any
 
-from acmap.benchmarks.results import Result, Run
+from acmap.benchmarks.results import Result, Run, Timed, Timing
 from acmap.datasets.catalogue import CATALOGUE
 from acmap.datasets.splits import Split
+from acmap.methods.paper import ABLATED
 from acmap.reports.collect import Collection
 
 # The methods that come first in every table. Any other follows, by name.
 METHOD_ORDER = ("simplecil", "aper", "ease", "acmap", "acmap-bank", "ranpac")
-ABLATION_DEFAULTS = {"initial_weight_replacement": True, "centroid_mapping": True, "early_stop": 10}
+_USUAL = {"head": "cosine", "adapter": "bottleneck"}
 
 
 @dataclass
@@ -49,7 +50,7 @@ class Column:
         for row, cell in self.cells.items():
             if cell.results:
                 is_ablated = cell.run.method.name == "acmap" and cell.run.label == cell.run.caption
-                families[settings_besides(cell.run, ABLATION_DEFAULTS) if is_ablated else row][row] = cell.run
+                families[settings_besides(cell.run, ABLATED) if is_ablated else row][row] = cell.run
         chosen = {reference_row(family) or next(iter(family)) for family in families.values()}
         return [row for row in self.cells if row in chosen]
 
@@ -79,13 +80,16 @@ class Grid:
     def row_of(self, run: Run) -> str:
         return self._rows[run.id]
 
+    def timed_rows(self, timing: Timing) -> dict[str, Timed]:
+        return {self.row_of(timed.run): timed for timed in sorted(timing.methods, key=lambda t: _run_order(t.run))}
+
     def column_of(self, run: Run) -> Column:
         return self._columns[self._titles[run.id]]
 
 
 def reference_row(runs: Mapping[str, Run]) -> str | None:
     def departures(row: str) -> tuple[bool, ...]:
-        usual = {"head": "cosine", "adapter": "bottleneck", **ABLATION_DEFAULTS}
+        usual = {**_USUAL, **ABLATED}
         settings = runs[row].method.settings
         return (*(settings.get(key) != value for key, value in usual.items()), settings.get("early_stop") is not None)
 
@@ -160,9 +164,9 @@ def _position(name: str, first: Iterable[str]) -> tuple[int, str]:
 def _run_order(run: Run) -> tuple[Any, ...]:
     settings = run.method.settings
     stop = settings.get("early_stop")
-    variant = [settings.get(key, usual) != usual for key, usual in (("head", "cosine"), ("adapter", "bottleneck"))]
+    variant = [settings.get(key, usual) != usual for key, usual in _USUAL.items()]
     ablation = [settings.get(key) is False for key in ("centroid_mapping", "initial_weight_replacement")]
-    by_stop = (stop != ABLATION_DEFAULTS["early_stop"], stop if isinstance(stop, int) else float("inf"))
+    by_stop = (stop != ABLATED["early_stop"], stop if isinstance(stop, int) else float("inf"))
     method = _position(run.method.name, METHOD_ORDER)
     return method, variant, ablation, by_stop, run.label, settings_besides(run, ()), run.seed, run.id
 

@@ -27,7 +27,8 @@ def timing_table(grid: Grid, analyses: list[Analysis]) -> Table:
             f"{backbone_name(analysis.run)} in {analysis.environment.precision} on {analysis.environment.hardware}; "
             f"growth is from {counts[0]} to {counts[-1]} tasks."
         )
-        by_row = {grid.row_of(timed.run): timed for timed in timing.methods}
+        notes += [f"Not timed: {failure}." for failure in timing.failures]
+        by_row = grid.timed_rows(timing)
         reference = reference_row({row: timed.run for row, timed in by_row.items()})
         for row, timed in by_row.items():
             last, paper = timed.seconds[-1], printed.get(timed.run.id)

@@ -5,6 +5,7 @@ import torch
 from commands import plan_of, write_suite
 from tiny import tasks_of, trained
 from torch.nn import functional
+from user_methods import UserFile
 
 from acmap.benchmarks import timing
 from acmap.benchmarks.worker import compute
@@ -41,6 +42,11 @@ def test_timing_interleaves_warms_up_and_bypasses_the_cache(findings, monkeypatc
     assert found.task_counts == [1, 4]
     assert calls == [(passes, calls[0][1]) for passes in (10, 40, 10, 10)] * 3
     assert [timed.seconds for timed in found.methods] == [[[5, 9], [6, 10]], [[7, 11], [8, 12]]]
+
+
+def test_a_users_failing_method_does_not_cost_the_others_their_timing(findings, tmp_path):
+    found = findings([UserFile(tmp_path)["Raises"], "simplecil"], timing={"repeats": 1})
+    assert [timed.run.label for timed in found.methods] == ["SimpleCIL"] and "no luck" in found.failures[0]
 
 
 def test_the_landscape_mixes_the_three_trained_adapters(findings, shapes):

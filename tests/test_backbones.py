@@ -54,7 +54,7 @@ def test_a_much_smaller_grid_of_positions_is_antialiased_as_in_timm(tmp_path):
     torch.testing.assert_close(load_backbone(str(tmp_path), 12).pos_embed, expected)
 
 
-def test_a_timm_folder_loads_at_another_size_and_states_its_tag(tmp_path):
+def test_a_timm_folder_loads_at_another_size_and_is_the_same_as_by_name(tmp_path, monkeypatch):
     vit = timm.create_model("vit_tiny_patch16_224", num_classes=5)
     save_file(vit.state_dict(), tmp_path / "model.safetensors")
     config = {"architecture": "vit_tiny_patch16_224", "pretrained_cfg": {"tag": "augreg_in21k"}}
@@ -62,7 +62,9 @@ def test_a_timm_folder_loads_at_another_size_and_states_its_tag(tmp_path):
     images = torch.rand(1, 3, 224, 224)
     torch.testing.assert_close(load_backbone(str(tmp_path))(images), vit.eval().forward_features(images)[:, 0])
     assert load_backbone(str(tmp_path), 32)(images[..., :32, :32]).shape == (1, 192)
-    assert weights.find_weights(str(tmp_path)).timm_name == "vit_tiny_patch16_224.augreg_in21k"
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda _, name: str(tmp_path / name))
+    by_folder, by_name = (weights.find_weights(name) for name in (str(tmp_path), "vit_tiny_patch16_224.augreg_in21k"))
+    assert (by_folder.fingerprint, by_folder.timm_name) == (by_name.fingerprint, by_name.name)
 
 
 def test_a_torch_file_loads(tmp_path):

@@ -83,8 +83,9 @@ def test_one_compiled_graph_serves_every_adapter_and_batch_size(tasks, monkeypat
     for count in (12, 5, 1):
         torch.testing.assert_close(compiled.encode(pixels[:count], adapters), plain.encode(pixels[:count], adapters))
     assert len(graphs) == 1
-    trained("ease", tasks, engine=compiled)
-    assert len(graphs) == 2  # and one for training
+    assert compiled.warm_up(adapters, Recipe()) and len(graphs) == 2  # and one for training
+    torch.testing.assert_close(trained("ease", tasks, engine=compiled).adapters[-1].vector, adapters[-1].vector)
+    assert len(graphs) == 2
 
 
 def test_under_bf16_adapters_and_prototypes_stay_fp32(tasks, monkeypatch):

@@ -103,6 +103,20 @@ def test_test_wins_over_val(shapes, own_shapes):
     assert opened(own_shapes).fingerprint == opened(shapes).fingerprint and "val" in opened(own_shapes).notes[0]
 
 
+def test_layouts_from_dataset_sites(shapes, own_shapes):
+    write_classes(Path("top"), ["figures"], 1)
+    own_shapes = own_shapes.rename("top/shapes")
+    (own_shapes / "test").rename(own_shapes / "val")
+    write_classes(own_shapes, ["test"], 2)  # unlabelled
+    for split in ("train", "test"):
+        shutil.copytree(shapes / split, Path("doubled", f"seg_{split}", f"seg_{split}"))
+    assert opened("top").fingerprint == opened("doubled").fingerprint == opened(shapes).fingerprint
+
+
+def test_splits_without_class_folders_are_not_taken_for_classes():
+    assert "no class folders" in refusal("data", "verify", write_classes(Path("flat"), ["train", "test"], 2))
+
+
 def test_a_tar_and_links(shapes, tmp_path):
     for split in ("train", "test"):
         (tmp_path / "linked" / split).mkdir(parents=True)

@@ -67,6 +67,7 @@ def test_narrowing_and_adding_a_split():
     [
         ({}, "B0-Inc10", True, PAPER_BACKBONE, True),
         ({"precision": "fp32", "workers": 2}, "B0-Inc10", True, PAPER_BACKBONE, True),
+        ({"head": "whitened"}, "B0-Inc10", True, PAPER_BACKBONE, False),
         ({"epochs": 19}, "B0-Inc10", True, PAPER_BACKBONE, False),
         ({"normalize": True}, "B0-Inc10", True, PAPER_BACKBONE, False),
         ({}, "B0-Inc20", True, PAPER_BACKBONE, False),
@@ -184,6 +185,7 @@ def test_times_as_sbatch_reads_them(written, minutes):
         ({"partiton": "a"}, "Did you mean 'partition'"),
         ({"partition": "a\nrm x"}, "one line"),
         ({"sbatch.array": "1-5"}, "set by acmap"),
+        ({"sbatch.cpus-per-task": "4"}, "as the key 'cpus'"),
         ({"time": 1}, "signal_seconds"),
         ({"gpus": 4}, "one GPU"),
     ],

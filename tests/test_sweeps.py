@@ -54,7 +54,7 @@ def test_planned_passes_are_those_spent_and_nothing_is_done_twice(shapes, backbo
 
 def test_failed_and_crashed_runs_do_not_stop_the_others(shapes, backbone, tmp_path):
     mine = UserFile(tmp_path)
-    write_suite("suite.toml", backbone, [shapes], [mine["Raises"], mine["Dies"], "acmap"])
+    write_suite("suite.toml", backbone, [shapes], [mine["Raises"], mine["Dies"], "acmap"], {"workers": 1})
     assert acmap(*SWEEP, "--dry-run").json["uncounted_methods"] == ["Raises", "Dies"]
     ended = acmap("sweep", "suite.toml", "--out", "out")
     rows = {title.split()[0]: row for title, row in states_in("out").items()}
@@ -124,7 +124,10 @@ def test_two_sweeps_share_one_folder(shapes, backbone, tmp_path, start):
 def test_one_worker_for_each_gpu(shapes, backbone, monkeypatch):
     plan = plan_of(write_suite("suite.toml", backbone, [shapes]))
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
-    assert [seat.device for seat in sweep._seats(plan)] == ["cuda:0", "cuda:1"]
+    monkeypatch.setattr("torch.backends.mps.is_available", lambda: False)
+    for usable, devices in ((True, ["cuda:0", "cuda:1"]), (False, ["cpu"])):
+        monkeypatch.setattr("torch.cuda.is_available", lambda answer=usable: answer)
+        assert [seat.device for seat in sweep._seats(plan)] == devices
 
 
 def test_a_new_label_needs_no_new_run(shapes, backbone):

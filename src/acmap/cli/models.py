@@ -54,6 +54,7 @@ def predict(
     as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
     method: MethodName = None,
     backbone: options.Backbone = None,
+    assignments: options.Assignments = None,
     device: options.Device = None,
     skip_bad_images: options.SkipBadImages = False,
 ) -> None:
@@ -64,7 +65,7 @@ def predict(
 
     output = sys.stdout
     with redirect_stdout(sys.stderr):  # A user's method may print.
-        model = Model(model_dir, method=method, backbone=backbone, settings=options.settings_from(None, device))
+        model = Model(model_dir, method=method, backbone=backbone, settings=options.settings_from(assignments, device))
         predictions = model.predict(images, top_k=top_k, skip_bad_images=skip_bad_images)
         if as_json:
             output.write("[")

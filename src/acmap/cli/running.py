@@ -139,7 +139,7 @@ def _cluster(file: Path | None, flags: list[str], folder: "Folder", *, must_answ
 
     if file is None and DEFAULT_FILE.exists():
         log.info("Using the cluster file %s", file := DEFAULT_FILE.absolute())
-    cluster = load_cluster(file, parse_assignments(flags))
+    cluster = load_cluster(file, parse_assignments(flags, numbers=False))
     check_folder(folder)
     if must_answer and not controller_answers():
         raise UserError("No SLURM controller answers `scontrol ping`. Use a login node, or pass --cluster local.")

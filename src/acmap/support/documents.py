@@ -70,8 +70,8 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise UserError(f"{path} is not valid TOML: {error}") from None
 
 
-def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
-    """`lr=0.1` and `head=whitened` as a mapping. A value is TOML, or else plain text."""
+def parse_assignments(assignments: Iterable[str], *, numbers: bool = True) -> dict[str, Any]:
+    """`lr=0.1` and `head=whitened` as a mapping. A value is TOML, or else plain text; a date stays text."""
     values = {}
     for assignment in assignments:
         key, equals, text = (part.strip() for part in assignment.partition("="))
@@ -81,7 +81,8 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
             value = tomllib.loads(f"value = {text}")["value"]
         except ValueError:
             value = text
-        values[key.replace("-", "_")] = value
+        parsed = isinstance(value, str | bool | list | dict) or (numbers and isinstance(value, int | float))
+        values[key.replace("-", "_")] = value if parsed else text
     return values
 
 
