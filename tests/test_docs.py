@@ -41,7 +41,7 @@ def test_the_examples_for_your_own_images_method_and_model():
             ended = acmap(*shlex.split(line)[1:])
             assert ended.code == 0, (line, ended.err)
     assert Model("pets").classes == ["cat", "dog", "owl", "yak", "newt"]
-    assert len(list(Path("out/runs/runs").iterdir())) == 2
+    assert len(list(Path("out/run/runs").iterdir())) == 2
     assert len(Path("examples/first_session.py").read_text().splitlines()) < 50
 
 

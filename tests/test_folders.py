@@ -171,7 +171,7 @@ def test_a_class_without_test_images_shifts_no_label(shapes, own_shapes, backbon
     )
     assert "class00" in ended.err and ended.json["top1"][0] is None
     assert ended.json["tasks"][-1]["per_task"] == [None, *whole.json["tasks"][-1]["per_task"][1:]]
-    assert acmap("report", "out/runs").code == 0
+    assert acmap("report", "out/run").code == 0
 
 
 @pytest.fixture

@@ -117,7 +117,7 @@ def test_after_a_full_disk_a_run_goes_on_from_its_last_task(shapes, backbone, mo
     assert failed.code == 1 and "No space left" in failed.err
     monkeypatch.setattr(runner, "_step", lambda method, seen: steps.append(len(seen)) or step(method, seen))
     assert numbers(run(shapes, backbone, **options).json) == numbers(clean)
-    assert steps == [3, 4] and not list(Path("out/runs/checkpoints").iterdir())
+    assert steps == [3, 4] and not list(Path("out/run/checkpoints").iterdir())
 
 
 def test_a_finished_run_is_skipped_until_something_that_matters_changes(own_shapes, backbone):
@@ -150,7 +150,7 @@ def test_a_method_from_an_entry_point(shapes, backbone, tmp_path, monkeypatch):
 
 def test_a_failed_run_exits_1_and_names_its_log(shapes, backbone, tmp_path):
     ended = run(shapes, backbone, method=UserFile(tmp_path)["Raises"])
-    [log] = Path("out/runs/logs").iterdir()
+    [log] = Path("out/run/logs").iterdir()
     assert (ended.code, ended.out) == (1, "")
     assert "no luck" in ended.err and log.name in ended.err and "Traceback" in log.read_text()
 

@@ -35,7 +35,7 @@ def run(
     backbone: options.Backbone = None,
     seed: Annotated[int | None, Option(metavar="N", help="Default: 1993.")] = None,
     assignments: options.Assignments = None,
-    out: Annotated[Path, Option(metavar="DIR")] = Path("out/runs"),
+    out: Annotated[Path, Option(metavar="DIR")] = Path("out/run"),
     device: options.Device = None,
     data_dir: options.DataDir = None,
     cache_dir: options.CacheDir = None,
