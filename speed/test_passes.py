@@ -1,5 +1,6 @@
 """What a pass costs: ViT-B/16 at 224 px."""
 
+from functools import partial
 from itertools import repeat
 
 import pytest
@@ -62,11 +63,11 @@ def pixels(engine, tasks):
 def scoring(engine, tasks, pixels):
     cache = Cache()
 
-    def prepare(name, count, **settings):
+    def prepare(name, count, batches=1, **settings):
         method = create(BUILT_IN[name], BUILT_IN[name].Settings(**settings), Workbench(engine, cache, 0))
         for task in tasks[:count]:
             teach(method, Task.of(task))
-        return lambda: method.score(pixels)
+        return partial(method.score, pixels.repeat(batches, 1, 1, 1))
 
     return prepare
 
@@ -90,9 +91,11 @@ def test_ease_against_acmap(scoring, ratio, record):
 
 
 @pytest.mark.parametrize("count", [4, 40])
-def test_bank_against_simplecil(scoring, ratio, record, count):
-    bank = scoring("acmap-bank", count, max_gap=-1e9)  # Every task opens an adapter until the bank is full.
-    record(f"ACMap-Bank / SimpleCIL at {count} tasks", ratio(bank, scoring("simplecil", count), 5), "≤ 2.1")
+@pytest.mark.parametrize(("batches", "rounds"), [(1, 5), (4, 3)])
+def test_bank_against_simplecil(scoring, ratio, record, count, batches, rounds):
+    bank = scoring("acmap-bank", count, batches, max_gap=-1e9)  # Every task opens an adapter until the bank is full.
+    found = ratio(bank, scoring("simplecil", count, batches), rounds)
+    record(f"ACMap-Bank / SimpleCIL at {count} tasks, {batches} batch(es)", found, "≤ 2.1")
 
 
 def test_training_step(engine, plain, pixels, ratio, record):

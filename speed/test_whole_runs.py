@@ -33,10 +33,11 @@ class PlainWorkshop(Workshop):
         return PlainEngine.load(find_weights(BACKBONE), encoding, self.resources.machine)
 
 
-def test_all_rows_of_the_accuracy_tables(suite, ratio, record, tmp_path):
+@pytest.mark.parametrize("test_images", [2, 10])
+def test_all_rows_of_the_accuracy_tables(suite, ratio, record, tmp_path, test_images):
     rows = [{"name": entry.name, "settings": entry.settings} for entry in load_suite(BUILT_IN_SUITES["paper"]).methods]
     # Dropout is off: the two loops draw masks of different shapes in the last block, and could not agree otherwise.
-    small = {"image_size": 28, "max_classes": 40, "train_per_class": 8, "test_per_class": 2, "dropout": 0}
+    small = {"image_size": 28, "max_classes": 40, "train_per_class": 8, "test_per_class": test_images, "dropout": 0}
     path, expected = suite("tables", rows, "B0-Inc2", **small), {}
 
     def plainly():
@@ -47,7 +48,7 @@ def test_all_rows_of_the_accuracy_tables(suite, ratio, record, tmp_path):
             expected[item.id] = plain_run(workshop.method(item.setups[0]), workshop.tasks(item.setups[0]))
 
     speed_up = 1 / ratio(partial(work_here, path, tmp_path / "out"), plainly, 1, warm_up=False)
-    record("Plain / acmap, all rows of the tables, 20 tasks", speed_up, "≥ 2")
+    record(f"Plain / acmap, all rows of the tables, {test_images} test images a class", speed_up, "≥ 2")
     assert {
         result["id"]: [task["top1"] for task in result["tasks"]] for result in results_in(tmp_path / "out")
     } == expected
