@@ -125,6 +125,11 @@ def test_mistakes_in_a_suite(shapes, backbone, keys, message):
     assert message in refusal("sweep", write_suite("suite.toml", backbone, [shapes], **keys), "--dry-run")
 
 
+def test_pasted_text_is_named_as_the_cause():
+    Path("pasted.toml").write_text("methods =\u00a0\u201cacmap\u201d", "utf-8")
+    assert "non-breaking spaces and curly quotes" in refusal("sweep", "pasted.toml")
+
+
 def test_an_unknown_or_huge_suite():
     assert "Did you mean 'quick'" in refusal("sweep", "quik")
     Path("huge.toml").write_text("#" * 1_000_001)

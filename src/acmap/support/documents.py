@@ -14,6 +14,7 @@ from acmap.support.files import write_text
 from acmap.support.names import unknown
 
 MAX_TOML_BYTES = 1_000_000
+_PASTED_MARKS = {"\u00a0": "non-breaking spaces", "\u201d": "curly quotes", "```": "a Markdown fence"}
 Document = TypeVar("Document", bound=BaseModel)
 
 
@@ -67,7 +68,9 @@ def read_toml(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:
-        raise UserError(f"{path} is not valid TOML: {error}") from None
+        pasted = [name for mark, name in _PASTED_MARKS.items() if mark.encode() in raw]
+        hint = f" It holds {' and '.join(pasted)}, as pasted text often does." if pasted else ""
+        raise UserError(f"{path} is not valid TOML: {error}.{hint}") from None
 
 
 def parse_assignments(assignments: Iterable[str], *, numbers: bool = True) -> dict[str, Any]:
