@@ -13,7 +13,7 @@ from acmap.benchmarks.workshop import Workshop
 from acmap.datasets.tasks import TaskData
 from acmap.methods.base import Method, Task, checked_scores, teach
 from acmap.methods.randomness import derive_seed, seeded_globals
-from acmap.methods.state import pack, stored_numbers, unpack
+from acmap.methods.state import pack, stored_bytes, stored_numbers, unpack
 from acmap.methods.tensor_files import DamagedFileError, read_tensors, write_tensors
 from acmap.methods.workbench import Bill
 from acmap.support.terminal import log
@@ -47,10 +47,10 @@ def run(setup: Setup, workshop: Workshop, checkpoint: Path | None, on_task: OnTa
 def _step(method: Method, seen: list[TaskData]) -> TaskResult:
     bench, task = method.bench, seen[-1]
     classes, started = task.first_class + len(task.classes), bench.bill.seconds
-    with bench.billing():
+    with bench.billing(stored_bytes(method.state())):
         teach(method, Task.of(task))
     learned = bench.bill.seconds
-    with bench.billing(), seeded_globals(derive_seed(bench.seed, "score", task.index)):
+    with bench.billing(stored_bytes(method.state())), seeded_globals(derive_seed(bench.seed, "score", task.index)):
         ranks = [_test(method, each, classes) for each in seen]
     return TaskResult(
         classes=classes,

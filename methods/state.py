@@ -72,3 +72,7 @@ def _build(part: Any, tensors: Mapping[str, Tensor], adapters: dict[str, Adapter
 
 def stored_numbers(state: Mapping[str, Any]) -> int:
     return sum(tensor.numel() for tensor in pack(state)[1].values())
+
+
+def stored_bytes(state: Mapping[str, Any]) -> int:
+    return sum(tensor.nbytes for tensor in pack(state)[1].values())

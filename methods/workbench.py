@@ -70,6 +70,7 @@ class Workbench:
         self.width = engine.width
         self.bill = Bill()
         self._seconds_inside = 0.0
+        self._state_bytes = 0
         engine.begin_run()
         self._peak_memory()  # Forget what ran before.
 
@@ -91,7 +92,7 @@ class Workbench:
                 with self._working(2 * recipe.epochs * len(task.images), [start], recipe) as cost:
                     unit = Unit(self._engine.train(task, start, recipe, seed).weights, cost())
                 self._cache.put("adapters", key, unit)
-            self.bill.charge(unit.cost, key)
+            self._charge(unit.cost, key)
             return Adapter(unit.tensors)
 
     def features(self, images: Inputs, adapters: Adapters) -> Tensor:
@@ -103,7 +104,7 @@ class Workbench:
                 return self._encoded(images, adapters, None)
             with self._working(len(images) * len(adapters), adapters) as cost:
                 features = self._engine.encode(images, adapters)
-                self.bill.charge(cost())
+                self._charge(cost())
             return features
 
     def class_means(self, task: Task, adapters: Adapters) -> Tensor:
@@ -116,12 +117,13 @@ class Workbench:
         return self._engine.decode(images)
 
     @contextmanager
-    def billing(self) -> Iterator[None]:
+    def billing(self, state_bytes: int) -> Iterator[None]:
         """Also charge the method's own time and memory, between its requests."""
+        self._state_bytes = 0 if self._engine.device.type == "cuda" else state_bytes
         started, inside = time.perf_counter(), self._seconds_inside
         yield
         own = time.perf_counter() - started - (self._seconds_inside - inside)
-        self.bill.charge(Cost(own, 0, self._peak_memory()))
+        self._charge(Cost(own, 0, self._peak_memory()))
 
     def _encoded(self, images: Images, adapters: Adapters, means_of: Task | None) -> Tensor:
         """Features, or just their class means, which are far smaller to keep."""
@@ -148,12 +150,12 @@ class Workbench:
             for key, part in zip(missing, features.unbind(1), strict=True):
                 keep(key, part.contiguous(), Cost(seconds / len(missing), len(images), peak))
         for key in keys:
-            self.bill.charge(units[key].cost, key)
+            self._charge(units[key].cost, key)
         return torch.stack([units[key].tensors[kind] for key in keys], dim=1)
 
     @contextmanager
     def _working(self, passes: int, adapters: Adapters, recipe: Recipe | None = None) -> Iterator[Callable[[], Cost]]:
-        self.bill.charge(Cost(0, 0, self._peak_memory()))
+        self._charge(Cost(0, 0, self._peak_memory()))
         if self._engine.warm_up(adapters, recipe):
             self._peak_memory()
         started = time.perf_counter()
@@ -167,4 +169,8 @@ class Workbench:
         self._seconds_inside += time.perf_counter() - started
 
     def _peak_memory(self) -> int:
-        return self._engine.take_peak_memory(self._cache.bytes_in_memory)
+        """Without the state of the method that asks, since other methods may reuse the unit."""
+        return self._engine.take_peak_memory(self._cache.bytes_in_memory + self._state_bytes)
+
+    def _charge(self, cost: Cost, key: str | None = None) -> None:
+        self.bill.charge(cost._replace(peak_bytes=cost.peak_bytes + self._state_bytes), key)

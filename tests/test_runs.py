@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 from commands import acmap, numbers, refusal, results_in, run, set_flags, work_here, write_suite
-from tiny import tasks_of, trained, write_dataset
+from tiny import make_method, tasks_of, trained, write_dataset
 from user_methods import UserFile
 
 from acmap.benchmarks import runner
@@ -69,6 +69,17 @@ def test_a_found_unit_is_charged_its_own_time(shapes):
     cache, tasks = Cache(), tasks_of(shapes)
     first, second = (trained("acmap", tasks, cache=cache).bench.bill for _ in range(2))
     assert (second.seconds, second.passes) == (first.seconds, first.passes) == (first.seconds, cache.spent_passes)
+
+
+def test_a_unit_does_not_carry_the_memory_of_the_method_that_made_it(shapes, monkeypatch):
+    cache, task, peaks = Cache(), tasks_of(shapes)[0], []
+    for state_bytes, resident in ((8 * 10**8, 10**9), (0, 2 * 10**8)):
+        monkeypatch.setattr(Engine, "take_peak_memory", lambda _, excluded, total=resident: total - excluded)
+        bench = make_method("simplecil", cache=cache).bench
+        with bench.billing(state_bytes):
+            bench.features(task.train.images, [None])
+        peaks.append(bench.bill.peak_bytes)
+    assert peaks == [10**9, 2 * 10**8]
 
 
 def test_damaged_cache_entries_and_results_are_made_again(shapes, backbone):
