@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
 import torch
 
@@ -136,7 +137,7 @@ def _seats(plan: Plan) -> list[Seat]:
 
 @contextmanager
 def _new_sweep(folder: Folder) -> Iterator[str]:
-    sweep = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
+    sweep = f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}-{uuid.uuid4().hex[:6]}"  # Plan files sort by age.
     with folder.lock(sweep):
         yield sweep
 
