@@ -13,7 +13,7 @@ class Adapter:
 
     def __init__(self, weights: Mapping[str, Tensor]) -> None:
         names = sorted(weights)
-        # One vector, so that switching adapters is one copy and merging is one sum.
+        # One vector, so that switching adapters is one copy.
         self.vector = torch.cat([weights[name].detach().flatten() for name in names]).float().cpu()
         parts = self.vector.split([weights[name].numel() for name in names])
         self.weights = {name: part.view(weights[name].shape) for name, part in zip(names, parts, strict=True)}

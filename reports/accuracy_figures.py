@@ -4,10 +4,9 @@ import math
 
 import numpy as np
 from matplotlib.artist import Artist
-from matplotlib.ticker import MaxNLocator
 
 from acmap.reports.grid import Column, Grid
-from acmap.reports.style import Picture, finish, looks, new_figure, wrapped
+from acmap.reports.style import Picture, finish, looks, new_figure, whole_number_ticks, wrapped
 
 
 def accuracy_curves(grid: Grid, column: Column) -> Picture:
@@ -25,7 +24,7 @@ def accuracy_curves(grid: Grid, column: Column) -> Picture:
             low, high = (mean - spread).clip(0, 100), (mean + spread).clip(0, 100)
             axes.fill_between(classes, low, high, color=look["color"], alpha=0.12, linewidth=0)
     axes.set(xlabel="Classes seen", ylabel="Top-1 accuracy (%)")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+    whole_number_ticks(axes.xaxis)
     finish(figure, axes, legend)
     caption = "Mean over seeds, with a band of one standard deviation. ACMap's ablations are in the tables."
     return Picture("accuracy-curves", column.title, caption, figure)
@@ -45,7 +44,7 @@ def task_accuracies(grid: Grid, column: Column) -> Picture:
         mesh = axes.pcolormesh(edges, edges, np.array(padded, dtype=float).mean(0).T, vmin=0, vmax=100, rasterized=True)
         axes.set_title(wrapped(row, 60 // across), fontsize=9)
         for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+            whole_number_ticks(axis, 5)
     for unused in panels[len(rows) :]:
         unused.set_axis_off()
     figure.supxlabel("After learning task", fontsize=10)

@@ -7,11 +7,11 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axis import Axis
 from matplotlib.patheffects import withStroke
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from acmap.benchmarks.results import Analysis, Drift, Landscape, Run, Timing
 from acmap.reports.grid import Grid
-from acmap.reports.style import COLOURS, Picture, finish, looks, new_figure
+from acmap.reports.style import COLOURS, Picture, finish, looks, new_figure, whole_number_ticks
 from acmap.reports.summary import Summary
 
 
@@ -57,7 +57,7 @@ def _time_against_tasks(grid: Grid, analysis: Analysis, timing: Timing) -> Pictu
         low, high = ([pick(each) for each in timed.seconds] for pick in (min, max))
         axes.fill_between(counts, low, high, color=styles[row]["color"], alpha=0.12, linewidth=0)
     axes.set(yscale="log", xlabel="Tasks learned, T", ylabel=f"Seconds for {timing.images:,} images (log scale)")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+    whole_number_ticks(axes.xaxis)
     _plain_log_ticks(axes.yaxis)
     finish(figure, axes, legend)
     caption = f"Median, with a band from the fastest repeat to the slowest. Timed on {analysis.environment.hardware}."
@@ -95,7 +95,7 @@ def _drift(grid: Grid, run: Run, drift: Drift) -> Picture:
     unmapped = axes.plot(tasks, np.array(drift.unmapped), color="#777777", alpha=0.4, marker=marker)
     mapped = axes.plot(tasks, np.array(drift.mapped), color=COLOURS["acmap"], linewidth=1.2, marker=marker)
     axes.set(xlabel="Tasks learned, t", ylabel="Cosine with the true prototype")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+    whole_number_ticks(axes.xaxis)
     axes.ticklabel_format(axis="y", useOffset=False)
     finish(figure, axes, {"With centroid mapping": mapped[0], "Without": unmapped[0]})
     caption = f"A line for each class, under ACMap with no early stop. Seed {run.seed}."

@@ -11,7 +11,9 @@ import matplotlib as mpl
 from matplotlib import font_manager
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from acmap.benchmarks.results import Run
 from acmap.reports.grid import METHOD_ORDER, Grid, backbone_name
@@ -56,6 +58,10 @@ def new_figure(heading: str, grid: Grid, run: Run, height: float = 4.0) -> Figur
     figure = Figure(figsize=(6.4, height), layout="constrained")
     figure.suptitle(f"{wrapped(heading, 64)}\n{wrapped(f'{grid.column_of(run).title}, {backbone_name(run)}', 64)}")
     return figure
+
+
+def whole_number_ticks(axis: Axis, most: int = 10) -> None:
+    axis.set_major_locator(MaxNLocator(most, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
 
 
 def wrapped(text: str, width: int) -> str:
