@@ -1,0 +1,69 @@
+"""What the first release named, finished and began. Its samples in data/v1 are never edited."""
+
+import json
+import shutil
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+from commands import ROOT, acmap, numbers_in, work_here
+
+from acmap import Model
+from acmap.benchmarks import inputs, runner
+from acmap.benchmarks.plan import make_plan
+from acmap.benchmarks.suite import BUILT_IN_SUITES, load_suite, narrow
+
+V1 = ROOT / "tests" / "data" / "v1"
+PINNED = V1 / "pinned"
+NAMES, RUN_IDS = (json.loads((PINNED / name).read_text()) for name in ("names.json", "run-ids.json"))
+
+
+@pytest.fixture
+def released_project():
+    shutil.copytree(PINNED, ".", dirs_exist_ok=True)
+    shutil.copytree(V1 / "backbone", "backbone")
+
+
+@pytest.mark.parametrize("module", NAMES)
+def test_every_released_name_imports(module):
+    found = {}
+    exec("".join(f"from {module} import {name}\n" for name in NAMES[module]), found)
+    assert import_module(module) and set(NAMES[module]) <= set(found)
+
+
+@pytest.mark.parametrize(
+    "path", [BUILT_IN_SUITES["paper"], *sorted(PINNED.glob("suites/*"))], ids=lambda path: "/".join(path.parts[-3:])
+)
+def test_run_ids_of_the_built_in_suites(path, monkeypatch):
+    monkeypatch.setattr(inputs, "weights_at_hand", lambda _: None)
+    plan = make_plan(narrow(load_suite(path), seeds=[1993]), {}, Path("data"), Path("cache"), download=False)
+    assert [item.id for item in plan.items] == RUN_IDS[path.stem]
+
+
+def test_a_released_output_folder_counts_as_finished(released_project):
+    before = numbers_in("out")
+    swept = acmap("sweep", "suite.toml", "--out", "out", "--no-report", "--json").json
+    assert (swept["runs"], swept["jobs"]) == (7, 0) and numbers_in("out") == before
+
+
+def test_released_checkpoints_resume_to_the_released_numbers(released_project, monkeypatch):
+    shutil.copytree("checkpoints", "resumed/checkpoints")
+    step, steps = runner._step, []
+    monkeypatch.setattr(runner, "_step", lambda method, seen: steps.append(len(seen)) or step(method, seen))
+    work_here("suite.toml", "resumed")
+    assert steps == [3, 4] * 7 and numbers_in("resumed") == numbers_in("out")
+
+
+def test_a_new_run_gives_the_released_numbers(released_project):
+    work_here("suite.toml", "again")
+    assert numbers_in("again") == numbers_in("out")
+
+
+def test_a_released_bank_learns_on_as_it_did(released_project):
+    shutil.unpack_archive("shapes.zip", "shapes")
+    model = Model("bank", backbone="backbone")
+    for lesson in (["class04", "class05"], ["class06", "class07"]):
+        model.learn({name: f"shapes/train/{name}" for name in lesson})
+    expected = json.loads(Path("bank-predictions.json").read_text())
+    found = [dict(prediction.top) for prediction in model.predict("shapes/test", top_k=8)]
+    assert found == [pytest.approx(scores, abs=1e-3, rel=1e-3) for scores in expected]
