@@ -20,7 +20,8 @@ def python(session: nox.Session, *arguments: str) -> None:
     if not interpreter.exists():
         session.run(sys.executable, "-m", "venv", str(ENVIRONMENT))
     if not (record.exists() and record.read_text() == wanted):
-        session.run(str(interpreter), "-m", "pip", "install", "--editable", ".[dev]", silent=True)
+        session.log("Installing acmap and its libraries. The first time, torch takes some minutes and several GB.")
+        session.run(str(interpreter), "-m", "pip", "install", "--editable", ".[dev]")
         record.write_text(wanted)
     # -P keeps our datasets/ folder from shadowing Hugging Face's package.
     path = f"{interpreter.parent}{os.pathsep}{os.environ['PATH']}"
@@ -61,4 +62,4 @@ def lint(session: nox.Session) -> None:
 @nox.session
 def speed(session: nox.Session) -> None:
     """The speed benchmarks. Run nothing else meanwhile. Arguments go to pytest."""
-    python(session, "-m", "pytest", "speed", *session.posargs)
+    python(session, "-m", "pytest", "tests/speed", *session.posargs)

@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 
+from acmap.benchmarks.execution.worker import compute
 from acmap.benchmarks.jobs import Item, Setup
 from acmap.benchmarks.plan import Plan
-from acmap.benchmarks.worker import compute
-from acmap.benchmarks.workshop import Workshop
+from acmap.benchmarks.session import Session
+from acmap.engine.cache import Cache
+from acmap.engine.counting import CountingEngine
+from acmap.engine.settings import Encoding, take
 from acmap.methods.base import Method
-from acmap.methods.cache import Cache
-from acmap.methods.counting import CountingEngine
 from acmap.methods.registry import find_method
-from acmap.methods.settings import Encoding, take
 from acmap.support.files import digest
 from acmap.support.terminal import progress_bars
 
@@ -25,7 +25,7 @@ class Estimate:
     cache_bytes: int
 
 
-class _CountingWorkshop(Workshop):
+class _CountingSession(Session):
     def _settings(self, kind: type[Method], setup: Setup) -> Method.Settings:
         return take(kind.Settings, {**setup.run.method.settings, **kind.plan_settings})
 
@@ -35,18 +35,18 @@ class _CountingWorkshop(Workshop):
 
 def estimate(plan: Plan, items: list[Item]) -> Estimate:
     """Shared work goes to the first of `items` that needs it."""
-    workshop = _CountingWorkshop(plan.resources, plan.inputs.datasets)
-    workshop.cache = Cache()
+    session = _CountingSession(plan.resources, plan.inputs.datasets)
+    session.cache = Cache()
     countable = {s.method_source: _countability(s.method_source) for item in items for s in item.setups}
     passes = {}
     with progress_bars() as bars:
         for item in bars.track(items, description="Counting the work"):
             if setups := [setup for setup in item.setups if countable[setup.method_source] != "unknown"]:
-                compute(item.model_copy(update={"setups": setups}), workshop, None, lambda _: None)
-                passes[item.id] = workshop.take_spent_passes()
+                compute(item.model_copy(update={"setups": setups}), session, None, lambda _: None)
+                passes[item.id] = session.take_spent_passes()
     width, depth = (plan.inputs.weights.config.get(key, default) for key, default in _VIT_B.items())
-    ranks = sum(engine.trained_ranks for engine in workshop.engines.values() if isinstance(engine, CountingEngine))
-    cache_bytes = workshop.cache.bytes_in_memory * width // CountingEngine.width + 4 * 2 * ranks * width * depth
+    ranks = sum(engine.trained_ranks for engine in session.engines.values() if isinstance(engine, CountingEngine))
+    cache_bytes = session.cache.bytes_in_memory * width // CountingEngine.width + 4 * 2 * ranks * width * depth
     rough, unknown = ([find_method(m).title for m in countable if countable[m] == how] for how in ("rough", "unknown"))
     return Estimate(passes, rough, unknown, cache_bytes)
 

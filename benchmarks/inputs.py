@@ -6,7 +6,7 @@ from pathlib import Path
 from acmap.datasets.catalogue import CATALOGUE
 from acmap.datasets.images import Dataset
 from acmap.datasets.sources import is_present, open_dataset, placeholder
-from acmap.methods.weights import Weights, find_weights, weights_at_hand
+from acmap.engine.backbone.weights import Weights, find_weights, weights_at_hand
 from acmap.support.errors import UserError
 from acmap.support.terminal import log
 

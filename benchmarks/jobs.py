@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from acmap.benchmarks.results import Run
-from acmap.methods.settings import Machine
+from acmap.engine.settings import Machine
 
 Kind = Literal["run", "timing", "landscape", "drift"]
 

@@ -11,9 +11,9 @@ from acmap.benchmarks.results import BackboneInfo, DatasetInfo, MethodInfo, Run
 from acmap.benchmarks.suite import DatasetEntry, MethodEntry, Suite
 from acmap.datasets.splits import Split
 from acmap.datasets.tasks import Selection
-from acmap.methods import paper
+from acmap.engine.settings import MATHS_VERSION, Encoding, Machine, take
+from acmap.methods.parts import paper
 from acmap.methods.registry import Registered, check_keys, find_method
-from acmap.methods.settings import MATHS_VERSION, Encoding, Machine, take
 from acmap.support.documents import Typed
 from acmap.support.errors import UserError
 from acmap.support.files import digest

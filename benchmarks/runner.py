@@ -9,21 +9,22 @@ from torch import Tensor
 from acmap.benchmarks import metrics
 from acmap.benchmarks.jobs import Setup
 from acmap.benchmarks.results import Result, TaskResult
-from acmap.benchmarks.workshop import Workshop
+from acmap.benchmarks.session import Session
 from acmap.datasets.tasks import TaskData
-from acmap.methods.base import Method, Task, checked_scores, teach
-from acmap.methods.randomness import derive_seed, seeded_globals
+from acmap.engine.seeds import derive_seed, seeded_globals
+from acmap.engine.task import Task
+from acmap.engine.workbench import Bill
+from acmap.methods.base import Method, checked_scores, teach
 from acmap.methods.state import pack, stored_bytes, stored_numbers, unpack
-from acmap.methods.tensor_files import DamagedFileError, read_tensors, write_tensors
-from acmap.methods.workbench import Bill
+from acmap.support.tensor_files import DamagedFileError, read_tensors, write_tensors
 from acmap.support.terminal import log
 
 _SCORED_AT_ONCE = 2048
 OnTask = Callable[[int], None]  # told how many tasks are finished
 
 
-def run(setup: Setup, workshop: Workshop, checkpoint: Path | None, on_task: OnTask) -> Result:
-    tasks, method, engine = workshop.tasks(setup), workshop.method(setup), workshop.engine(setup).identity
+def run(setup: Setup, session: Session, checkpoint: Path | None, on_task: OnTask) -> Result:
+    tasks, method, engine = session.tasks(setup), session.method(setup), session.engine(setup).identity
     done = _resume(checkpoint, method, engine) if checkpoint and checkpoint.exists() else []
     for task in tasks[len(done) :]:
         on_task(len(done))
@@ -40,7 +41,7 @@ def run(setup: Setup, workshop: Workshop, checkpoint: Path | None, on_task: OnTa
         stored_parameters=stored_numbers(method.state()),
         image_passes=method.bench.bill.passes,
         peak_memory_bytes=method.bench.bill.peak_bytes,
-        environment=workshop.environment(setup),
+        environment=session.environment(setup),
     )
 
 

@@ -9,10 +9,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, field_va
 
 from acmap.datasets.sources import resolve_source, source_name
 from acmap.datasets.splits import Split
-from acmap.methods.paper import PAPER_BACKBONE
-from acmap.methods.settings import DEFAULT_SEED, MAX_SEED
-from acmap.methods.sources import anchor_method, same_method
-from acmap.methods.weights import anchor
+from acmap.engine.backbone.weights import anchor
+from acmap.engine.settings import DEFAULT_SEED, MAX_SEED
+from acmap.methods.catalogue import anchor_method, same_method
+from acmap.methods.parts.paper import PAPER_BACKBONE
 from acmap.support.documents import Typed, read_toml, validate
 from acmap.support.errors import UserError
 from acmap.support.names import squash, unknown

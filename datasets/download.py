@@ -6,7 +6,7 @@ from filelock import FileLock
 
 from acmap.datasets.archives import is_web_page, unpack
 from acmap.datasets.catalogue import CATALOGUE, Entry
-from acmap.datasets.walking import entries
+from acmap.datasets.readers.walking import entries
 from acmap.support.documents import Typed, read_toml, validate
 from acmap.support.errors import UserError, describe
 from acmap.support.files import file_digest

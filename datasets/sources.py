@@ -8,9 +8,9 @@ from pathlib import Path
 from acmap.datasets import download
 from acmap.datasets.archives import archive_stem, require_folder_or_archive, unpack
 from acmap.datasets.catalogue import CATALOGUE, DIGITS, NAMES, Entry, known_name
-from acmap.datasets.folders import Survey, survey_folder
 from acmap.datasets.images import Dataset, FileSample, Sample
-from acmap.datasets.packed import find_cifar, load_cifar, load_digits
+from acmap.datasets.readers.folders import Survey, survey_folder
+from acmap.datasets.readers.packed import find_cifar, load_cifar, load_digits
 from acmap.support.errors import UserError
 from acmap.support.files import remembered_digest
 from acmap.support.names import composed, unknown

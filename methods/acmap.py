@@ -7,10 +7,11 @@ from pydantic import Field
 from torch import Tensor
 
 from acmap.datasets.tasks import NoLimit
-from acmap.methods.adapter import Adapter
-from acmap.methods.base import Inputs, Method, Task
-from acmap.methods.heads import make_head
-from acmap.methods.settings import Recipe, WithHead
+from acmap.engine.adapters.adapter import Adapter
+from acmap.engine.settings import Recipe
+from acmap.engine.task import Inputs, Task
+from acmap.methods.base import Method
+from acmap.methods.parts.heads import WithHead, make_head
 
 
 class ACMap(Method):

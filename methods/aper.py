@@ -3,11 +3,12 @@
 import torch
 from torch import Tensor
 
-from acmap.methods import paper
-from acmap.methods.adapter import Adapter
-from acmap.methods.base import Inputs, Method, Task
-from acmap.methods.heads import make_head
-from acmap.methods.settings import FirstTaskRecipe, WithHead
+from acmap.engine.adapters.adapter import Adapter
+from acmap.engine.task import Inputs, Task
+from acmap.methods.base import Method
+from acmap.methods.parts import paper
+from acmap.methods.parts.heads import WithHead, make_head
+from acmap.methods.parts.paper import FirstTaskRecipe
 
 
 class APER(Method):

@@ -7,10 +7,11 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from acmap.engine.adapters.adapter import Adapter
+from acmap.engine.task import Inputs, Task
 from acmap.methods.acmap import ACMap
-from acmap.methods.adapter import Adapter
-from acmap.methods.base import Inputs, Method, Task
-from acmap.methods.router import Router
+from acmap.methods.base import Method
+from acmap.methods.parts.router import Router
 
 
 class ACMapBank(Method):

@@ -2,44 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor
 
-from acmap.datasets.images import Images
-from acmap.datasets.tasks import TaskData
-from acmap.methods import paper
-from acmap.methods.adapter import Adapter
-from acmap.methods.randomness import derive_seed, seeded_globals
+from acmap.engine.adapters.adapter import Adapter
+from acmap.engine.seeds import derive_seed, seeded_globals
+from acmap.engine.task import Inputs, Task
+from acmap.engine.workbench import Workbench
+from acmap.methods.parts import paper
 from acmap.methods.state import Stateful
 from acmap.support.documents import Typed
-
-if TYPE_CHECKING:
-    from acmap.methods.workbench import Workbench
-
-# Images on disk, or a uint8 batch that is already framed. Both have a length and take a list of positions.
-Inputs = Images | Tensor
-
-
-@dataclass(frozen=True)
-class Task:
-    """One task's training images, which is all that a method ever sees of the data."""
-
-    index: int  # from 0
-    classes: int
-    images: Images
-    labels: Tensor  # from 0 within the task
-
-    @classmethod
-    def of(cls, data: TaskData) -> "Task":
-        return cls(data.index, len(data.classes), data.train.images, torch.tensor(data.train.labels))
-
-    def means(self, features: Tensor) -> Tensor:
-        """The mean of each class's rows of `features`."""
-        sums = features.new_zeros(self.classes, *features.shape[1:]).index_add_(0, self.labels, features)
-        return sums / self.labels.bincount(minlength=self.classes).view(-1, *[1] * (features.dim() - 1))
 
 
 class Method(Stateful, ABC):
@@ -61,7 +35,7 @@ class Method(Stateful, ABC):
     plan: ClassVar[Literal["exact", "rough", "unknown"]] = "unknown"
     plan_settings: ClassVar[Mapping[str, Any]] = {}
 
-    def __init__(self, settings: Any, bench: "Workbench") -> None:
+    def __init__(self, settings: Any, bench: Workbench) -> None:
         self.settings = settings
         self.bench = bench
         self.setup()
@@ -89,7 +63,7 @@ class Method(Stateful, ABC):
         return [value if isinstance(value, str) else f"{key}={value}" for key, value in changed.items()]
 
 
-def create(kind: type[Method], settings: Typed, bench: "Workbench") -> Method:
+def create(kind: type[Method], settings: Typed, bench: Workbench) -> Method:
     with seeded_globals(derive_seed(bench.seed, "setup")):
         return kind(settings, bench)
 

@@ -14,14 +14,15 @@ from torch import Tensor
 
 from acmap.datasets.images import FileSample, Images, Sample
 from acmap.datasets.tasks import Labelled
-from acmap.methods.base import Method, Task, checked_scores, create, teach
-from acmap.methods.cache import Cache
-from acmap.methods.engine import Engine
-from acmap.methods.randomness import seeded_globals
+from acmap.engine.cache import Cache
+from acmap.engine.seeds import seeded_globals
+from acmap.engine.settings import Encoding, Machine, take
+from acmap.engine.task import Task
+from acmap.engine.torch_engine import Engine
+from acmap.engine.workbench import Workbench
+from acmap.methods.base import Method, checked_scores, create, teach
 from acmap.methods.registry import check_keys, find_method
-from acmap.methods.settings import Encoding, Machine, take
 from acmap.methods.state import pack, unpack
-from acmap.methods.workbench import Workbench
 from acmap.support.errors import describe
 
 _TASK_SIZES = (3, 2, 1, 2)

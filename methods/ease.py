@@ -5,9 +5,10 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
-from acmap.methods.adapter import Adapter
-from acmap.methods.base import Inputs, Method, Task
-from acmap.methods.settings import Recipe
+from acmap.engine.adapters.adapter import Adapter
+from acmap.engine.settings import Recipe
+from acmap.engine.task import Inputs, Task
+from acmap.methods.base import Method
 
 
 class EASE(Method):

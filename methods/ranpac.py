@@ -8,10 +8,11 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
-from acmap.methods import paper
-from acmap.methods.adapter import Adapter
-from acmap.methods.base import Inputs, Method, Task
-from acmap.methods.settings import FirstTaskRecipe
+from acmap.engine.adapters.adapter import Adapter
+from acmap.engine.task import Inputs, Task
+from acmap.methods.base import Method
+from acmap.methods.parts import paper
+from acmap.methods.parts.paper import FirstTaskRecipe
 
 _PENALTIES = [10.0**power for power in range(-8, 9)]
 _HELD_OUT_SHARE = 0.2

@@ -15,10 +15,10 @@ from acmap.methods.acmap import ACMap
 from acmap.methods.aper import APER
 from acmap.methods.bank import ACMapBank
 from acmap.methods.base import Method
+from acmap.methods.catalogue import split_file_source
 from acmap.methods.ease import EASE
 from acmap.methods.ranpac import RanPAC
 from acmap.methods.simplecil import SimpleCIL
-from acmap.methods.sources import split_file_source
 from acmap.support.documents import Typed
 from acmap.support.errors import UserError, describe
 from acmap.support.files import file_digest

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from acmap.methods.base import Inputs, Method, Task
-from acmap.methods.heads import make_head
-from acmap.methods.settings import WithHead
+from acmap.engine.task import Inputs, Task
+from acmap.methods.base import Method
+from acmap.methods.parts.heads import WithHead, make_head
 
 
 class SimpleCIL(Method):

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
-from acmap.methods.adapter import Adapter
+from acmap.engine.adapters.adapter import Adapter
 
 
 class Stateful:

@@ -10,17 +10,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from acmap.benchmarks.folder import Folder
-from acmap.reports.accuracy_figures import accuracy_curves, task_accuracies
-from acmap.reports.accuracy_tables import accuracy_table, describe_columns, early_stop_table, ir_cm_table
-from acmap.reports.analysis_figures import analysis_pictures
+from acmap.benchmarks.output import Folder
 from acmap.reports.collect import Collection, collect
-from acmap.reports.comparison_tables import cost_table, paired_table, published_table
-from acmap.reports.grid import Grid
+from acmap.reports.figures.accuracy import accuracy_curves, task_accuracies
+from acmap.reports.figures.analyses import analysis_pictures
+from acmap.reports.figures.style import Picture, house_style
 from acmap.reports.page import Image, render_page
-from acmap.reports.style import Picture, house_style
-from acmap.reports.table import Table, as_csv, as_latex, as_markdown, as_text
-from acmap.reports.timing_table import timing_table
+from acmap.reports.pivot import Grid
+from acmap.reports.tables.accuracy import accuracy_table, describe_columns, early_stop_table, ir_cm_table
+from acmap.reports.tables.comparison import cost_table, paired_table, published_table
+from acmap.reports.tables.table import Table, as_csv, as_latex, as_markdown, as_text
+from acmap.reports.tables.timing import timing_table
 from acmap.support.errors import UserError, bullet_list
 from acmap.support.files import replacing
 from acmap.support.terminal import log

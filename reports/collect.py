@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from acmap.benchmarks.folder import Folder, read_all
 from acmap.benchmarks.jobs import Item, Job
+from acmap.benchmarks.output import Folder, read_all
 from acmap.benchmarks.results import Analysis, Result, Run, Timing
 
 

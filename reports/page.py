@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from acmap.reports.accuracy_tables import describe_columns
 from acmap.reports.collect import Collection
-from acmap.reports.grid import Grid, show_value
-from acmap.reports.table import Table
+from acmap.reports.pivot import Grid, show_value
+from acmap.reports.tables.accuracy import describe_columns
+from acmap.reports.tables.table import Table
 
 
 class Image(NamedTuple):

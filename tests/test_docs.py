@@ -9,12 +9,12 @@ from commands import ROOT, acmap
 from tiny import picture, write_classes, write_dataset
 
 from acmap import Model, UserError
-from acmap.benchmarks.cluster import Cluster
+from acmap.benchmarks.execution.slurm.cluster import Cluster
 from acmap.benchmarks.suite import Suite
 from acmap.datasets.tasks import Selection
+from acmap.engine.backbone.weights import find_weights
+from acmap.engine.settings import Encoding, Machine
 from acmap.methods.registry import BUILT_IN
-from acmap.methods.settings import Encoding, Machine
-from acmap.methods.weights import find_weights
 
 DOCS = ROOT / "docs"
 
@@ -58,7 +58,7 @@ def test_every_key_is_documented():
 
 
 def test_the_tables_are_what_the_reporter_builds_from_the_results():
-    tool = runpy.run_path(str(ROOT / "tools" / "update_docs.py"))
+    tool = runpy.run_path(str(DOCS / "scripts" / "update_docs.py"))
     for page in tool["PAGES"]:
         text = page.read_text()
         assert tool["TABLE"].search(text) and tool["updated"](text) == text, "Run tools/update_docs.py"

@@ -11,8 +11,8 @@ from tiny import write_classes
 from acmap import Model
 from acmap.benchmarks.jobs import Job, Progress
 from acmap.benchmarks.results import Analysis, Result
-from acmap.methods.tensor_files import read_tensors
 from acmap.support.documents import read_stored
+from acmap.support.tensor_files import read_tensors
 
 V1 = Path(__file__).parent / "data" / "v1"
 PREDICTIONS = json.loads((V1 / "predictions.json").read_text())

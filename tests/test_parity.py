@@ -10,10 +10,10 @@ from safetensors.torch import load_file
 from tiny import make_engine, make_method, make_vit
 
 from acmap.datasets.images import FileSample, Images
-from acmap.methods.adapter import Adapter
-from acmap.methods.base import Task
-from acmap.methods.settings import Recipe
-from acmap.methods.training import TrainingHead
+from acmap.engine.adapters.adapter import Adapter
+from acmap.engine.settings import Recipe
+from acmap.engine.task import Task
+from acmap.engine.training import TrainingHead
 
 PARITY = load_file(Path(__file__).parent / "data" / "parity.safetensors")
 TASK_CLASSES = [(0, 4), (4, 6), (6, 8), (8, 10), (10, 12)]

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from tiny import SETTINGS
 
-from acmap.benchmarks.folder import Folder
+from acmap.benchmarks.execution.worker import attempt
+from acmap.benchmarks.output import Folder
 from acmap.benchmarks.plan import make_plan
+from acmap.benchmarks.session import Session
 from acmap.benchmarks.suite import load_suite
-from acmap.benchmarks.worker import attempt
-from acmap.benchmarks.workshop import Workshop
 from acmap.cli.main import main
 from acmap.datasets.catalogue import data_folder
 
@@ -82,9 +82,9 @@ def work_here(suite, out="out", **overrides):
     """What a sweep's worker does, without starting one."""
     plan, folder = plan_of(suite, out, **overrides), Folder(Path(out))
     folder.create()
-    workshop = Workshop(plan.resources)
+    session = Session(plan.resources)
     for item in plan.items:
-        attempt(folder, "here", item, workshop)
+        attempt(folder, "here", item, session)
         assert folder.is_finished(item), folder.log_path(item).read_text()
     return plan
 

@@ -12,12 +12,13 @@ from timm.models.vision_transformer import VisionTransformer
 from acmap.datasets.sources import open_dataset
 from acmap.datasets.splits import Split
 from acmap.datasets.tasks import Selection, make_tasks
-from acmap.methods.base import Task, create, teach
-from acmap.methods.cache import Cache
-from acmap.methods.engine import Engine
+from acmap.engine.cache import Cache
+from acmap.engine.settings import Encoding, Machine, take
+from acmap.engine.task import Task
+from acmap.engine.torch_engine import Engine
+from acmap.engine.workbench import Workbench
+from acmap.methods.base import create, teach
 from acmap.methods.registry import find_method
-from acmap.methods.settings import Encoding, Machine, take
-from acmap.methods.workbench import Workbench
 
 SETTINGS = {"image_size": 16, "epochs": 2, "batch_size": 8, "rank": 4, "lr": 0.3, "min_crop_area": 0.7}
 

@@ -11,17 +11,17 @@ from acmap.support.errors import UserError
 from acmap.support.terminal import log, size_text
 
 if TYPE_CHECKING:
-    from acmap.benchmarks.folder import Folder
-    from acmap.benchmarks.status import Standing
+    from acmap.benchmarks.execution.status import Standing
+    from acmap.benchmarks.output import Folder
 
 OutFolder = Annotated[Path, Argument(metavar="DIR", help="The --out folder of a sweep.")]
 
 
 def status(out: OutFolder, as_json: options.AsJson = False) -> None:
     """Show each run as waiting, running, done, failed or lost."""
-    from acmap.benchmarks.folder import Folder, read_all
+    from acmap.benchmarks.execution.status import standings
+    from acmap.benchmarks.output import Folder, read_all
     from acmap.benchmarks.results import Result
-    from acmap.benchmarks.status import standings
 
     folder = Folder.existing(out)
     planned = standings(folder, folder.jobs())
@@ -43,8 +43,8 @@ def status(out: OutFolder, as_json: options.AsJson = False) -> None:
 
 def cancel(out: OutFolder) -> None:
     """Stop a sweep, on SLURM or here. Finished tasks are kept."""
-    from acmap.benchmarks import status
-    from acmap.benchmarks.folder import Folder
+    from acmap.benchmarks.execution import status
+    from acmap.benchmarks.output import Folder
 
     jobs = status.cancel(Folder.existing(out))
     print(f"Cancelled {jobs} job(s). The same sweep command goes on from here." if jobs else "Nothing is running.")
@@ -55,7 +55,7 @@ def report(
     out: Annotated[Path | None, Option(metavar="DIR", help="Default: report/ in the first folder.")] = None,
 ) -> None:
     """Build the tables, figures and HTML page from result files."""
-    from acmap.benchmarks.folder import Folder
+    from acmap.benchmarks.output import Folder
 
     sources = [Folder.existing(path) for path in folders]
     build_and_show_report(sources, out or sources[0].report)
@@ -66,8 +66,8 @@ def cache(
     clear: Annotated[bool, Option("--clear", help="Remove it. Results and checkpoints stay.")] = False,
 ) -> None:
     """Show or clear the cache of shared work."""
-    from acmap.benchmarks.folder import Folder
-    from acmap.methods.cache_folder import KINDS, cached_files, trim
+    from acmap.benchmarks.output import Folder
+    from acmap.engine.cache_folder import KINDS, cached_files, trim
 
     if not out.is_dir():
         raise UserError(f"{out} is not a folder.")

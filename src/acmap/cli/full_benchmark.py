@@ -2,7 +2,7 @@
 
 import sys
 
-from acmap.benchmarks.squeue import controller_answers
+from acmap.benchmarks.execution.slurm.squeue import controller_answers
 from acmap.cli.main import main
 from acmap.support.terminal import console
 

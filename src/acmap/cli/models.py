@@ -17,7 +17,7 @@ from acmap.support.escaping import for_spreadsheet
 from acmap.support.terminal import console
 
 if TYPE_CHECKING:
-    from acmap.methods.model import Prediction
+    from acmap.model.model import Prediction
 
 ModelDir = Annotated[Path, Argument(metavar="MODEL_DIR")]
 MethodName = Annotated[
@@ -39,7 +39,7 @@ def learn(
     """Teach a new or existing model the classes in a folder, as one task."""
     settings = options.settings_from(assignments, device, skip_bad_images)
     skip = settings.pop("skip_bad_images", False) is True
-    from acmap.methods.model import Model
+    from acmap.model.model import Model
 
     model = Model(model_dir, method=method, backbone=backbone, seed=seed, settings=settings)
     learned = model.learn(images, skip_bad_images=skip)
@@ -61,7 +61,7 @@ def predict(
     """Name the class of each image."""
     if as_json and as_csv:
         raise UserError("Choose one of --json and --csv.")
-    from acmap.methods.model import Model
+    from acmap.model.model import Model
 
     output = sys.stdout
     with redirect_stdout(sys.stderr):  # A user's method may print.

@@ -15,8 +15,8 @@ from acmap.support.errors import UserError
 from acmap.support.terminal import console, log
 
 if TYPE_CHECKING:
-    from acmap.benchmarks.cluster import Cluster
-    from acmap.benchmarks.folder import Folder
+    from acmap.benchmarks.execution.slurm.cluster import Cluster
+    from acmap.benchmarks.output import Folder
     from acmap.benchmarks.plan import Plan
     from acmap.benchmarks.suite import Suite
 
@@ -43,7 +43,7 @@ def run(
     as_json: options.AsJson = False,
 ) -> None:
     """Run one method on one dataset and split."""
-    from acmap.benchmarks.folder import Folder
+    from acmap.benchmarks.output import Folder
     from acmap.benchmarks.results import Result
     from acmap.benchmarks.suite import build_suite, narrow
 
@@ -51,7 +51,7 @@ def run(
     suite = narrow(suite, splits=[split], seeds=[] if seed is None else [seed], backbone=backbone)
     folder, settings = Folder(out), options.settings_from(assignments, device, skip_bad_images)
     with redirect_stdout(sys.stderr):  # A user's method may print.
-        from acmap.benchmarks.sweep import run_here
+        from acmap.benchmarks.execution.sweep import run_here
 
         plan = _plan(suite, settings, folder, data_dir, cache_dir, download=True)
         result = run_here(plan, folder)
@@ -91,7 +91,7 @@ def sweep(
     as_json: options.AsJson = False,
 ) -> None:
     """Run what is not finished of a suite, here or on SLURM, and build its report."""
-    from acmap.benchmarks.folder import Folder
+    from acmap.benchmarks.output import Folder
     from acmap.benchmarks.suite import load_suite, narrow, suite_path
 
     path = suite_path(suite)
@@ -113,7 +113,7 @@ def sweep(
     with redirect_stdout(sys.stderr):
         plan = _plan(chosen, settings, folder, data_dir, cache_dir, download=not dry_run)
     if dry_run:
-        from acmap.benchmarks.dry_run import forecast
+        from acmap.benchmarks.forecast import forecast
 
         planned = forecast(plan, folder)
         options.print_json(asdict(planned)) if as_json else print(planned)
@@ -132,9 +132,9 @@ def _plan(
 
 
 def _cluster(file: Path | None, flags: list[str], folder: "Folder", *, must_answer: bool) -> "Cluster":
-    from acmap.benchmarks.cluster import DEFAULT_FILE, load_cluster
-    from acmap.benchmarks.slurm import check_folder
-    from acmap.benchmarks.squeue import controller_answers
+    from acmap.benchmarks.execution.slurm.cluster import DEFAULT_FILE, load_cluster
+    from acmap.benchmarks.execution.slurm.squeue import controller_answers
+    from acmap.benchmarks.execution.slurm.submit import check_folder
     from acmap.support.documents import parse_assignments
 
     if file is None and DEFAULT_FILE.exists():
@@ -149,7 +149,7 @@ def _cluster(file: Path | None, flags: list[str], folder: "Folder", *, must_answ
 def _carry_out(
     plan: "Plan", folder: "Folder", cluster: "Cluster | None", *, wait: bool, report: bool, as_json: bool
 ) -> None:
-    from acmap.benchmarks.sweep import sweep_locally, sweep_on_slurm
+    from acmap.benchmarks.execution.sweep import sweep_locally, sweep_on_slurm
 
     try:
         outcome = (

@@ -1,0 +1,1 @@
+"""Looks into finished methods: inference time, the landscape and prototype drift."""

@@ -1,0 +1,1 @@
+"""Carrying out a plan: sweeps, their workers, and where each run stands."""

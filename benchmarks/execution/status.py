@@ -1,0 +1,85 @@
+"""Where each run of a folder stands, from its files and the queue. Needs no torch."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from acmap.benchmarks.execution.slurm.squeue import Queued, SlurmError, call, queued_jobs
+from acmap.benchmarks.jobs import Item, Job
+from acmap.benchmarks.output import Folder
+from acmap.support.terminal import log
+
+State = Literal["done", "running", "waiting", "failed", "lost", "unknown"]
+UNKNOWN = Queued("UNKNOWN", "SLURM does not answer")
+_GONE = Queued("CANCELLED", "")
+_BY_PRECEDENCE: tuple[State, ...] = ("done", "running", "failed", "waiting", "unknown", "lost")
+
+
+@dataclass(frozen=True)
+class Standing:
+    item: Item
+    state: State
+    detail: str = ""
+    log: Path | None = None
+    share_done: float = 0
+
+
+def job_states(folder: Folder, jobs: list[Job]) -> dict[str, Queued]:
+    """By our own job id. A local job lives while its sweep holds a lock."""
+    try:
+        queue = queued_jobs({job.slurm_name for job in jobs if job.slurm_name})
+    except SlurmError as error:
+        log.warning("%s", error)
+        queue = None
+    held = {sweep for sweep in {job.sweep for job in jobs} if folder.is_locked(sweep)}
+
+    def state(job: Job) -> Queued:
+        if job.slurm_id is None:
+            return Queued("RUNNING", "") if job.sweep in held else _GONE
+        return UNKNOWN if queue is None else queue.get(job.slurm_id, _GONE)
+
+    return {job.id: state(job) for job in jobs}
+
+
+def standings(folder: Folder, jobs: list[Job], states: dict[str, Queued] | None = None) -> list[Standing]:
+    # The queue is read before the files: a job that ends in between has left its results.
+    states = job_states(folder, jobs) if states is None else states
+    best: dict[str, Standing] = {}
+    for job in jobs:
+        for item in job.items:
+            found = _standing(folder, job, states[job.id], item)
+            best[item.id] = min(best.get(item.id, found), found, key=lambda each: _BY_PRECEDENCE.index(each.state))
+    return list(best.values())
+
+
+def _standing(folder: Folder, job: Job, queued: Queued, item: Item) -> Standing:
+    progress = folder.progress(item)
+    if folder.is_finished(item):
+        return Standing(item, "done", share_done=1)
+    tasks, done = item.setups[0].tasks, progress.tasks_done if progress else 0
+    own = progress.state if progress and progress.job == job.id else None
+    if progress and own == "failed" and queued.state != "PENDING":  # A requeued job tries it again.
+        return Standing(item, "failed", progress.cause, folder.log_path(item), 1)
+    if queued == UNKNOWN:
+        return Standing(item, "unknown", queued.reason, share_done=done / tasks)
+    if not queued.alive:
+        ending = "its job is gone" if queued == _GONE else f"its job ended as {queued.state}"
+        output = folder.logs / "slurm" / f"{job.slurm_id}_0_log.err"
+        return Standing(item, "lost", f"{ending}; {done} of {tasks} tasks kept", output if output.exists() else None, 1)
+    if own == "running" and queued.state == "RUNNING":
+        detail = f"task {min(done + 1, tasks)} of {tasks}" if item.kind == "run" else ""
+        return Standing(item, "running", detail, share_done=done / tasks)
+    return Standing(item, "waiting", "" if queued.reason == "None" else queued.reason, share_done=done / tasks)
+
+
+def cancel(folder: Folder) -> int:
+    """Stop the folder's jobs, and return how many were alive. Results and checkpoints stay."""
+    jobs = folder.jobs()
+    states = job_states(folder, jobs)
+    alive = [job for job in jobs if states[job.id].alive]
+    for sweep in {job.sweep for job in alive}:
+        folder.cancel_path(sweep).touch()
+    for name in {job.slurm_name for job in alive if job.slurm_name}:
+        call("scancel", f"--name={name}-report")  # First, or the end of the others would start it.
+        call("scancel", f"--name={name}")
+    return len(alive)

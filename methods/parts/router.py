@@ -1,0 +1,51 @@
+"""Sorting tasks into domains as they come, and images into those domains, by the frozen backbone's features."""
+
+import torch
+from torch import Tensor
+
+from acmap.engine.task import Inputs, Task
+from acmap.engine.workbench import Workbench
+from acmap.methods.parts.heads import WhitenedHead
+from acmap.methods.state import Stateful
+
+
+def domain_gap(first: Tensor, second: Tensor, within_class: float) -> float:
+    """How far apart two sets of class means lie, as a share of the variance of the images inside a set.
+
+    Two samples of one domain's classes differ by chance, the more so the fewer the classes. That much is
+    subtracted, so the gap is near 0 inside a domain whatever the size of the tasks.
+    """
+    freedom = len(first) + len(second) - 2
+    if freedom == 0:  # Two lone classes say nothing about domains.
+        return 0.0
+    between_class = sum(float((means - means.mean(0)).square().sum()) for means in (first, second)) / freedom
+    distance = float((first.mean(0) - second.mean(0)).square().sum())
+    by_chance = between_class * (1 / len(first) + 1 / len(second))
+    return (distance - by_chance) / max(between_class + within_class, 1e-12)
+
+
+class Router(Stateful):
+    remembers = ("prototypes", "head", "domain_of_class")
+
+    def __init__(self, bench: Workbench, max_gap: float, max_domains: int) -> None:
+        self._bench, self._max_gap, self._max_domains = bench, max_gap, max_domains
+        self.prototypes = torch.empty(0, bench.width)
+        self.head = WhitenedHead()
+        self.domain_of_class = torch.empty(0, dtype=torch.long)
+
+    def admit(self, task: Task) -> int:
+        """The task's domain: the nearest, or a new one if all are far and there is room."""
+        self.head.observe(self._bench, task, [None])
+        means = self._bench.class_means(task, [None])[:, 0]
+        within_class = float(self.head.scatter.trace()) / self.head.images
+        known = [self.prototypes[self.domain_of_class == domain] for domain in self.domain_of_class.unique()]
+        self.gaps = [domain_gap(old, means, within_class) for old in known]
+        opens = not known or (min(self.gaps) > self._max_gap and len(known) < self._max_domains)
+        domain = len(known) if opens else self.gaps.index(min(self.gaps))
+        self.prototypes = torch.cat([self.prototypes, means])
+        self.domain_of_class = torch.cat([self.domain_of_class, torch.full((task.classes,), domain)])
+        return domain
+
+    def score(self, images: Inputs) -> Tensor:
+        """(image, class). An image goes to the domain of its best class."""
+        return self.head.score(self._bench.features(images, [None])[:, 0], self.prototypes)

@@ -1,0 +1,102 @@
+"""Figures of the analyses: inference time, the landscape and prototype drift."""
+
+from collections.abc import Iterator
+from operator import attrgetter
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axis import Axis
+from matplotlib.patheffects import withStroke
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+
+from acmap.benchmarks.results import Analysis, Drift, Landscape, Run, Timing
+from acmap.reports.figures.style import COLOURS, Picture, finish, looks, new_figure, whole_number_ticks
+from acmap.reports.pivot import Grid
+from acmap.reports.summary import Summary
+
+
+def analysis_pictures(grid: Grid, analysis: Analysis) -> Iterator[Picture]:
+    match findings := analysis.findings:
+        case Timing():
+            yield from _accuracy_against_time(grid, analysis, findings)
+            yield _time_against_tasks(grid, analysis, findings)
+        case Landscape():
+            yield _landscape(grid, analysis.run, findings)
+        case Drift():
+            yield _drift(grid, analysis.run, findings)
+
+
+def _accuracy_against_time(grid: Grid, analysis: Analysis, timing: Timing) -> Iterator[Picture]:
+    figure = new_figure("Final accuracy against inference time", grid, analysis.run)
+    axes, rows = figure.subplots(), grid.timed_rows(timing)
+    styles = looks(grid, {row: timed.run for row, timed in rows.items()})
+    legend: dict[str, Artist] = {}
+    for row, timed in rows.items():
+        cell = grid.column_of(timed.run).cells.get(row)
+        final = Summary.of(cell.values(attrgetter("final")) if cell else [])
+        if final.mean is not None:
+            seconds, look = float(np.median(timed.seconds[-1])), {**styles[row], "linestyle": "none"}
+            axes.errorbar(seconds, final.mean, final.std, color=look["color"], linewidth=1, alpha=0.5)
+            legend[row] = axes.plot(seconds, final.mean, markersize=9, **look)[0]
+    if legend:
+        axes.set(xscale="log", xlabel=f"Seconds for {timing.images:,} images (log scale)", ylabel="Final accuracy (%)")
+        _plain_log_ticks(axes.xaxis)
+        finish(figure, axes, legend)
+        caption = f"Up and left is better. Bars are one standard deviation. Timed on {analysis.environment.hardware}."
+        yield Picture("accuracy-against-time", grid.column_of(analysis.run).title, caption, figure)
+
+
+def _time_against_tasks(grid: Grid, analysis: Analysis, timing: Timing) -> Picture:
+    figure = new_figure("Inference time against tasks learned", grid, analysis.run)
+    axes, rows = figure.subplots(), grid.timed_rows(timing)
+    styles = looks(grid, {row: timed.run for row, timed in rows.items()})
+    legend: dict[str, Artist] = {}
+    counts = timing.task_counts
+    for row, timed in rows.items():
+        legend[row] = axes.plot(counts, [np.median(each) for each in timed.seconds], markersize=5, **styles[row])[0]
+        low, high = ([pick(each) for each in timed.seconds] for pick in (min, max))
+        axes.fill_between(counts, low, high, color=styles[row]["color"], alpha=0.12, linewidth=0)
+    axes.set(yscale="log", xlabel="Tasks learned, T", ylabel=f"Seconds for {timing.images:,} images (log scale)")
+    whole_number_ticks(axes.xaxis)
+    _plain_log_ticks(axes.yaxis)
+    finish(figure, axes, legend)
+    caption = f"Median, with a band from the fastest repeat to the slowest. Timed on {analysis.environment.hardware}."
+    return Picture("time-against-tasks", grid.column_of(analysis.run).title, caption, figure)
+
+
+def _plain_log_ticks(axis: Axis) -> None:
+    """The usual labels are mathematical text, which is switched off."""
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.3g}"))
+    axis.set_minor_locator(NullLocator())
+
+
+def _landscape(grid: Grid, run: Run, landscape: Landscape) -> Picture:
+    first, second, third = landscape.tasks
+    figure = new_figure(f"Test error between the adapters of tasks {first}, {second} and {third}", grid, run, 5.4)
+    axes, steps = figure.subplots(), np.linspace(0, 1, len(landscape.errors))
+    mesh = axes.pcolormesh(steps, steps, np.array(landscape.errors), shading="nearest", cmap="viridis_r")
+    figure.colorbar(mesh, label="Test error (%)")
+    axes.plot([1, 0, 0, 1], [0, 1, 0, 0], "o:", color="white", markeredgecolor="black")
+    axes.plot(1 / 3, 1 / 3, "*", color=COLOURS["acmap"], markeredgecolor="white", markersize=18)
+    for task, (u, v) in zip(landscape.tasks, ((1, 0), (0, 1), (0, 0)), strict=True):
+        outline = [withStroke(linewidth=3, foreground="white")]
+        offset, side = (-8 if u else 8, -14 if v else 8), "right" if u else "left"
+        axes.annotate(f"task {task}", (u, v), offset, textcoords="offset points", ha=side, path_effects=outline)
+    axes.set(xlabel=f"u, the share of task {first}", ylabel=f"v, the share of task {second}", aspect="equal")
+    caption = f"Task {third} has the share 1 − u − v. The star is the even mix. Seed {run.seed}."
+    return Picture("landscape", f"{grid.column_of(run).title} tasks {first} {second} {third}", caption, figure)
+
+
+def _drift(grid: Grid, run: Run, drift: Drift) -> Picture:
+    figure = new_figure(f"Prototype drift of task {drift.task}", grid, run)
+    axes, tasks = figure.subplots(), np.arange(len(drift.mapped)) + drift.task
+    marker = "." if len(tasks) <= 10 else ""
+    unmapped = axes.plot(tasks, np.array(drift.unmapped), color="#777777", alpha=0.4, marker=marker)
+    mapped = axes.plot(tasks, np.array(drift.mapped), color=COLOURS["acmap"], linewidth=1.2, marker=marker)
+    axes.set(xlabel="Tasks learned, t", ylabel="Cosine with the true prototype")
+    whole_number_ticks(axes.xaxis)
+    axes.ticklabel_format(axis="y", useOffset=False)
+    finish(figure, axes, {"With centroid mapping": mapped[0], "Without": unmapped[0]})
+    caption = f"A line for each class, under ACMap with no early stop. Seed {run.seed}."
+    return Picture("drift", f"{grid.column_of(run).title} task {drift.task}", caption, figure)

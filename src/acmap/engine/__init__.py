@@ -1,0 +1,1 @@
+"""What runs the backbone for a method: the workbench, training, loading, devices and the cache."""

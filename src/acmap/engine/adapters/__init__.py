@@ -1,0 +1,1 @@
+"""Adapters, as values and as peft tuners."""

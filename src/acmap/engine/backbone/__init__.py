@@ -1,0 +1,1 @@
+"""Finding, building and running a pretrained ViT."""

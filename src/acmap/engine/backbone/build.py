@@ -1,0 +1,119 @@
+"""Building a frozen timm ViT from weights, at any image size that fits its patches."""
+
+from typing import Any
+
+import timm
+import torch
+from safetensors.torch import load_file
+from timm.models.vision_transformer import Attention, Block, VisionTransformer, checkpoint_filter_fn
+from torch import Tensor
+
+import acmap.engine.adapters.bottleneck  # noqa: F401 (so that PeftModel.from_pretrained knows our adapter)
+from acmap.engine.backbone.conversion import from_transformers
+from acmap.engine.backbone.weights import Weights, find_weights
+from acmap.support.errors import UserError, describe
+from acmap.support.terminal import log
+
+_USUAL_HEADS = {192: 3, 384: 6, 768: 12, 1024: 16, 1280: 16}
+
+
+def load_backbone(name: str, image_size: int = 224) -> VisionTransformer:
+    """The frozen timm ViT that acmap uses for this name or path. Calling it gives the features."""
+    return build_backbone(find_weights(name), image_size)
+
+
+def build_backbone(weights: Weights, image_size: int) -> VisionTransformer:
+    try:
+        state = _read_state(weights)
+        _check_size(state, image_size)
+        with torch.device("meta"):
+            vit = _empty_model(weights.config, state, image_size)
+        if "model_type" in weights.config:
+            state = from_transformers(state, vit.patch_embed.grid_size[0])
+        else:
+            state = {name: w for name, w in checkpoint_filter_fn(state, vit).items() if not name.startswith("head.")}
+        vit.load_state_dict({name: weight.float().clone() for name, weight in state.items()}, assign=True)
+    except UserError as error:
+        raise UserError(f"Cannot use the backbone {weights.name}: {error}") from None
+    except Exception as error:  # Any file can arrive here, and torch, timm and safetensors each fail their own way.
+        raise UserError(f"Cannot load {weights.name} as a plain ViT ({describe(error)}).") from None
+    for block in vit.blocks:
+        block.attn.fused_attn = True
+    frozen: VisionTransformer = vit.eval().requires_grad_(False)
+    return frozen
+
+
+def _read_state(weights: Weights) -> dict[str, Tensor]:
+    if weights.path.suffix == ".safetensors":
+        return load_file(weights.path)
+    state = torch.load(weights.path, map_location="cpu", weights_only=True)
+    return dict(state.get("state_dict", state.get("model", state)))
+
+
+def _check_size(state: dict[str, Tensor], image_size: int) -> None:
+    ends = ("patch_embed.proj.weight", "patch_embeddings.projection.weight")
+    patch = next((weight.shape[-1] for name, weight in state.items() if name.endswith(ends)), None)
+    if patch is None:
+        raise UserError("it is not a ViT in timm's or transformers' layout.")
+    if image_size % patch:
+        below = max(patch, image_size // patch * patch)
+        raise UserError(f"image_size={image_size} does not fit its {patch} px patches. Try {below} or {below + patch}.")
+
+
+def _empty_model(config: dict[str, Any], state: dict[str, Tensor], image_size: int) -> Any:
+    if name := config.get("timm_name") or config.get("architecture"):
+        vit: Any = timm.create_model(name, **{**config.get("model_args", {}), "img_size": image_size, "num_classes": 0})
+        pixels = {**vit.pretrained_cfg, **config.get("pretrained_cfg", {})}
+    else:
+        shape = _transformers_shape(config) if "model_type" in config else _inferred_shape(config, state)
+        vit = VisionTransformer(img_size=image_size, num_classes=0, **shape)
+        if "image_mean" not in config:
+            log.info("The backbone states no pixel statistics, so `normalize` means mean 0.5 and deviation 0.5.")
+        pixels = {"mean": config.get("image_mean", 0.5), "std": config.get("image_std", 0.5)}
+    plain = type(vit) is VisionTransformer and vit.global_pool == "token"
+    if not (plain and all(type(b) is Block and type(b.attn) is Attention for b in vit.blocks)) or any(
+        getattr(block.attn, "gate", None) is not None for block in vit.blocks
+    ):
+        raise UserError("it is not a plain ViT whose feature is the class token.")
+    vit.pretrained_cfg = pixels
+    return vit
+
+
+def _transformers_shape(config: dict[str, Any]) -> dict[str, Any]:
+    dinov2 = config["model_type"] == "dinov2"
+    known = dinov2 or config["model_type"] == "vit"
+    if not known or config.get("use_swiglu_ffn") or config.get("hidden_act", "gelu") != "gelu":
+        raise UserError("of the transformers layouts, only ViT and DINOv2 with a GELU MLP are supported.")
+    return {
+        "patch_size": config["patch_size"],
+        "embed_dim": config["hidden_size"],
+        "depth": config["num_hidden_layers"],
+        "num_heads": config["num_attention_heads"],
+        "mlp_ratio": config["mlp_ratio"] if dinov2 else (config["intermediate_size"] + 0.5) / config["hidden_size"],
+        "qkv_bias": config.get("qkv_bias", True),
+        "init_values": 1.0 if dinov2 else None,
+        "norm_layer": lambda width, **options: torch.nn.LayerNorm(width, config["layer_norm_eps"], **options),
+    }
+
+
+def _inferred_shape(config: dict[str, Any], state: dict[str, Tensor]) -> dict[str, Any]:
+    """A bare timm state shows everything but the number of heads."""
+    if "patch_embed.proj.weight" not in state:
+        raise UserError("weights in the transformers layout need their config.json beside them.")
+    width, _, patch, _ = state["patch_embed.proj.weight"].shape
+    heads = config.get("num_heads") or _USUAL_HEADS.get(width)
+    if not heads:
+        raise UserError('its number of heads is unknown. Put a config.json such as {"num_heads": 3} beside it.')
+    if "num_heads" not in config:
+        log.info("Taking the backbone to have %d attention heads, as is usual at width %d.", heads, width)
+    positions = state["pos_embed"].shape[1]
+    return {
+        "patch_size": patch,
+        "embed_dim": width,
+        "depth": sum(name.endswith("attn.qkv.weight") for name in state),
+        "num_heads": heads,
+        "mlp_ratio": (len(state["blocks.0.mlp.fc1.weight"]) + 0.5) / width,
+        "qkv_bias": "blocks.0.attn.qkv.bias" in state,
+        "init_values": 1.0 if "blocks.0.ls1.gamma" in state else None,
+        "no_embed_class": round(positions**0.5) ** 2 == positions,
+    }

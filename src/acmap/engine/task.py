@@ -1,0 +1,31 @@
+"""What a method sees of the data."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from acmap.datasets.images import Images
+from acmap.datasets.tasks import TaskData
+
+# Images on disk, or a uint8 batch that is already framed. Both have a length and take a list of positions.
+Inputs = Images | Tensor
+
+
+@dataclass(frozen=True)
+class Task:
+    """One task's training images, which is all that a method ever sees of the data."""
+
+    index: int  # from 0
+    classes: int
+    images: Images
+    labels: Tensor  # from 0 within the task
+
+    @classmethod
+    def of(cls, data: TaskData) -> "Task":
+        return cls(data.index, len(data.classes), data.train.images, torch.tensor(data.train.labels))
+
+    def means(self, features: Tensor) -> Tensor:
+        """The mean of each class's rows of `features`."""
+        sums = features.new_zeros(self.classes, *features.shape[1:]).index_add_(0, self.labels, features)
+        return sums / self.labels.bincount(minlength=self.classes).view(-1, *[1] * (features.dim() - 1))

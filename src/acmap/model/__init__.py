@@ -1,0 +1,1 @@
+"""A classifier that lasts, and its folder."""

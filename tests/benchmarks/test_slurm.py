@@ -1,0 +1,146 @@
+"""Sweeps on a real SLURM without accounting."""
+
+import shutil
+from pathlib import Path
+
+import psutil
+import pytest
+from commands import FOUR, ROOT, acmap, numbers_in, refusal, states_in, wait_until, work_here, write_suite
+from one_node_slurm import one_node_slurm, queue_is_empty, slurm
+from tiny import write_dataset
+from user_methods import UserFile
+
+from acmap.benchmarks.output import Folder
+from acmap.cli.full_benchmark import sweep_arguments
+
+pytestmark = pytest.mark.slurm
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cluster():
+    with one_node_slurm():
+        yield
+
+
+@pytest.fixture(autouse=True)
+def cluster_file(tmp_path):
+    (tmp_path / "cluster.toml").write_text('cpus = 1\nmemory = "1G"\ngpus = 0\ntime = 10\nmax_parallel = 2\n')
+    yield
+    slurm("scancel", "--me")
+    wait_until(queue_is_empty)
+
+
+@pytest.fixture
+def mine(tmp_path):
+    return UserFile(tmp_path)
+
+
+def submit(*more, out="out"):
+    return acmap("sweep", "suite.toml", "--cluster", "slurm", "--out", out, "--json", *more).json
+
+
+def held_job(mine):
+    wait_until(mine.holding.exists)
+    return Folder(Path("out")).jobs()[0].slurm_id
+
+
+def test_a_sweep_reaches_a_report_with_the_local_accuracies(shapes, backbone, tmp_path):
+    own_method = shutil.copy(ROOT / "examples" / "first_session.py", tmp_path / "own method.py")
+    other, out = write_dataset(tmp_path / "other", 6, first_label=20), tmp_path / "it's a #1 föld$er"
+    methods, analyses = [*FOUR, f"{own_method}:FirstSession"], {"timing": {"repeats": 1}, "drift": {}}
+    write_suite("suite.toml", backbone, [shapes, other], methods, splits=["B0-Inc2", "B4-Inc2"], **analyses)
+    assert (submit(out=out)["jobs"], submit(out=out)["jobs"]) == (4, 0)
+    assert "ArrayTaskThrottle=2" in slurm("scontrol", "show", "job")
+    wait_until(queue_is_empty)
+
+    work_here("suite.toml", "local")
+    assert len(numbers_in(out)) == 20 and numbers_in(out) == numbers_in("local")
+    acmap("report", "local")
+    table = (out / "report/tables/accuracy.csv").read_text()
+    assert table == Path("local/report/tables/accuracy.csv").read_text() and table.count("First session") == 4
+    assert "First session" in (out / "report/tables/inference-time.md").read_text()
+
+
+@pytest.mark.parametrize("interruption", [("scancel", "--signal=USR2"), ("scontrol", "requeue")])
+def test_a_timed_out_or_preempted_job_is_requeued_and_goes_on(shapes, backbone, mine, interruption):
+    write_suite("suite.toml", backbone, [shapes], [mine["Gated"]])
+    mine.hold.touch()
+    submit("--no-report")
+    job = held_job(mine)
+    [row] = states_in("out").values()
+    assert (row["state"], row["detail"]) == ("running", "task 3 of 4")
+    worker = psutil.Process(int(wait_until(mine.holding.read_text)))
+    slurm(*interruption, job)
+    wait_until(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE)
+    mine.hold.unlink()
+
+    assert submit("--wait", "--no-report")["jobs"] == 0
+    assert "Restarts=1" in slurm("scontrol", "show", "job", job)
+    assert mine.started_tasks == [0, 1, 2, 2, 3]
+    work_here("suite.toml", "local")
+    assert numbers_in("out") == numbers_in("local")
+
+
+def test_a_killed_job_is_lost_and_only_its_run_is_submitted_again(shapes, backbone, mine):
+    write_suite("suite.toml", backbone, [shapes], ["simplecil", mine["Gated"], mine["Raises"]])
+    mine.hold.touch()
+    submit("--method", "simplecil", "--method", "Raises", "--no-report", "--seed", "1")
+    submit("--method", "simplecil", "--method", "Gated")
+    wait_until(mine.holding.exists)
+    slurm("scancel", "--signal=KILL", "--full", Folder(Path("out")).jobs()[-1].slurm_id)
+    wait_until(queue_is_empty)
+    rows = sorted(states_in("out").values(), key=lambda row: row["state"])
+    assert [row["state"] for row in rows] == ["done", "done", "failed", "lost"]
+    assert "no luck" in rows[2]["detail"] and Path(rows[2]["log"]).exists() and Path(rows[3]["log"]).exists()
+    page = Path("out/report/index.html").read_text()
+    assert "no luck" in page and "not finished" in page
+
+    mine.hold.unlink()
+    assert submit("--method", "simplecil", "--method", "Gated", "--wait", "--no-report")["jobs"] == 1
+    assert [item.run.method.name for item in Folder(Path("out")).jobs()[-1].items] == ["Gated"]
+    assert mine.started_tasks == [0, 1, 2, 2, 3]
+
+
+def test_cancel_stops_running_and_waiting_jobs(shapes, backbone, mine):
+    write_suite("suite.toml", backbone, [shapes], [mine["Gated"]], seeds=[1, 2])
+    mine.hold.touch()
+    submit("--slurm", "max_parallel=1")
+    held_job(mine)
+    assert sorted(row["state"] for row in states_in("out").values()) == ["running", "waiting"]
+    assert "Cancelled 2" in acmap("cancel", "out").out
+    wait_until(queue_is_empty)
+    assert [row["state"] for row in states_in("out").values()] == ["lost", "lost"]
+    assert not Path("out/report").exists()
+
+
+@pytest.mark.parametrize("request_", ["gpus=1", "gres=gpu:1"])
+def test_a_gpu_request_setup_lines_and_options_reach_the_job(shapes, backbone, request_):
+    write_suite("suite.toml", backbone, [shapes], ["simplecil"], settings={"device": "cpu"})
+    comment = "it's $(touch oops)"
+    options = [request_, "setup=echo $SLURM_JOB_ID > from-setup", f"sbatch.comment={comment}"]
+    submit("--no-report", *(part for option in options for part in ("--slurm", option)))
+    wait_until(queue_is_empty)
+    [log] = Path("out/logs/slurm").glob("*.err")
+    assert "CUDA_VISIBLE_DEVICES=0" in log.read_text() and len(numbers_in("out")) == 1
+    assert "touch oops" in slurm("scontrol", "show", "job", Path("from-setup").read_text().strip())
+    assert not Path("oops").exists()
+
+
+@pytest.mark.parametrize(
+    ("option", "reason"), [("partition=absent", "invalid partition"), ("memory=9T", "Memory specification")]
+)
+def test_a_refusal_gives_sbatchs_reason(shapes, backbone, option, reason):
+    write_suite("suite.toml", backbone, [shapes])
+    assert reason in refusal("sweep", "suite.toml", "--slurm", option)
+    assert queue_is_empty()
+
+
+def test_nothing_is_submitted_with_a_bad_setting_or_folder(shapes, backbone):
+    write_suite("suite.toml", backbone, [shapes])
+    assert "patches" in refusal("sweep", "suite.toml", "--cluster", "slurm", "--set", "image_size=18")
+    assert "without %" in refusal("sweep", "suite.toml", "--cluster", "slurm", "--out", "100%x")
+    assert queue_is_empty()
+
+
+def test_full_benchmark_chooses_the_paper_suite_on_slurm():
+    assert sweep_arguments(["--seed", "1"]) == ["sweep", "paper", "--cluster", "slurm", "--seed", "1"]

@@ -1,0 +1,173 @@
+"""Models that last: `learn`, `predict` and acmap.Model."""
+
+import csv
+import io
+import json
+import shutil
+import subprocess
+import sys
+from itertools import count, islice
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from commands import acmap, refusal, set_flags
+from peft import PeftModel
+from PIL import Image
+from tiny import SETTINGS, picture, save_backbone, write_classes
+from user_methods import UserFile
+
+from acmap import Model, UserError, load_backbone
+from acmap.methods.registry import BUILT_IN
+from acmap.model import storage as model_files
+
+LESSONS = [["ant", "bee", "cat"], ["=dog", "élan"], ["fox"]]
+VARIANTS = [(name, {}) for name in BUILT_IN] + [("acmap-bank", {"max_gap": -9, "head": "whitened", "adapter": "lora"})]
+
+
+def lesson(number):
+    return write_classes(Path(f"lesson{number}"), LESSONS[number], 6, first_label=10 * number)
+
+
+@pytest.fixture
+def questions():
+    return write_classes(Path("questions"), ["a", "b", "c"], 3, first_number=50)
+
+
+@pytest.fixture
+def model(backbone):
+    taught = Model("model", backbone=backbone, settings=SETTINGS)
+    taught.learn(lesson(0))
+    return taught
+
+
+def answers(model, images):
+    return [prediction.top for prediction in model.predict(images, top_k=9)]
+
+
+def test_three_processes_teach_what_one_does(backbone, questions):
+    settings = [{**SETTINGS, "projection": 64, **more} for _, more in VARIANTS]
+    together = [
+        Model(f"together{n}", method=name, backbone=backbone, settings=settings[n])
+        for n, (name, _) in enumerate(VARIANTS)
+    ]
+    # Each process teaches one lesson to every model, because starting one takes seconds.
+    script = (
+        "import json, sys; from acmap.cli.main import app\nfor c in json.load(sys.stdin): app(c, standalone_mode=False)"
+    )
+    for number in range(3):
+        folder, commands = lesson(number), []
+        for n, (name, _) in enumerate(VARIANTS):
+            together[n].learn(folder)
+            first = ["--method", name, "--backbone", str(backbone), *set_flags(**settings[n])]
+            commands.append(["learn", f"apart{n}", str(folder), *(first if number == 0 else [])])
+        subprocess.run([sys.executable, "-P", "-c", script], input=json.dumps(commands), text=True, check=True)
+        shutil.rmtree(folder)
+    for n, one in enumerate(together):
+        assert one.classes == [name for names in LESSONS for name in names]
+        assert answers(Model(f"apart{n}"), questions) == answers(one, questions)
+
+
+def test_table_csv_and_json_agree(model, questions):
+    model.learn(lesson(1))
+    as_json = acmap("predict", "model", questions, "--json", "--top-k", "99").json
+    as_csv = list(csv.DictReader(io.StringIO(acmap("predict", "model", questions, "--csv", "--top-k", "5").out)))
+    table = acmap("predict", "model", questions / "a" / "img050.png").out.splitlines()
+    assert [each["path"] for each in as_json] == sorted(map(str, questions.glob("*/*")))
+    assert [row["label"] for row in as_csv] == [t["label"].replace("=", "'=") for each in as_json for t in each["top"]]
+    assert table[1].split()[2:] == [as_json[0]["label"], as_json[0]["path"]]
+    scores = [top["score"] for top in as_json[0]["top"]]
+    assert scores == sorted(scores, reverse=True) and as_json[0]["score"] == scores[0]
+
+
+def test_it_names_its_own_training_images(model):
+    found = [(Path(each.path).parent.name == each.label) for each in model.predict("lesson0")]
+    assert sum(found) >= 12 and len(found) == 18
+
+
+def test_paths_pictures_and_tensors_are_alike(model, backbone, questions):
+    files = sorted(questions.glob("*/*"))
+    pictures = [Image.open(file) for file in files]
+    batch = torch.stack([torch.from_numpy(np.array(each)).permute(2, 0, 1) for each in pictures])
+    expected = answers(model, files)
+    assert all(answers(model, given) == expected for given in (questions, pictures, batch, batch / 255, list(batch)))
+    in_memory = Model("other", backbone=backbone, settings=SETTINGS)
+    in_memory.learn({name: [picture(label, n) for n in range(6)] for label, name in enumerate(LESSONS[0])})
+    assert answers(in_memory, files) == expected
+    for wrong in (batch / 64 - 2, batch[0, 0], np.zeros((16, 16, 3))):
+        with pytest.raises(UserError, match="tensor"):
+            answers(model, wrong)
+
+
+def test_predicting_streams(model):
+    made = count()
+    endless = (picture(0, next(made)) for _ in count())
+    assert len(list(islice(model.predict(endless), 5))) == 5 and next(made) <= 512
+
+
+def test_the_folder_holds_json_and_safetensors_and_does_not_grow_with_images(model, backbone):
+    Model("larger", backbone=backbone, settings=SETTINGS).learn(write_classes(Path("many"), LESSONS[0], 40))
+    small, large = ([path for path in Path(name).rglob("[!.]*") if path.is_file()] for name in ("model", "larger"))
+    assert {path.suffix for path in small} == {".json", ".safetensors"}
+    assert sum(path.stat().st_size for path in small) == sum(path.stat().st_size for path in large)
+
+
+def test_peft_loads_the_merged_adapter(model, backbone):
+    model.learn(lesson(1))
+    state = model_files.read_state(Path("model"), model_files.read_description(Path("model")))
+    loaded = PeftModel.from_pretrained(load_backbone(str(backbone), 16), "model/adapter")
+    found = loaded.get_base_model().blocks[2].bottleneck_up["default"].weight
+    assert torch.equal(found, state["merged"].weights["blocks.2.up.weight"]) and found.abs().sum() > 0
+
+
+@pytest.mark.parametrize("step", ["acmap.model.model.teach", "acmap.model.storage.write_stored"])
+def test_an_interrupted_learn_leaves_the_earlier_model(model, questions, monkeypatch, step):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    before, folder = answers(model, questions), lesson(1)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(step, interrupt)
+        model.learn(folder)
+    assert answers(Model("model"), questions) == answers(model, questions) == before
+    assert model.learn(folder) == LESSONS[1] and len(list(Path("model").glob("state-*"))) == 1
+
+
+def test_a_model_moves_with_its_backbone(backbone, questions):
+    shutil.copytree(backbone, "here")
+    Model("model", backbone="here", settings=SETTINGS).learn(lesson(0))
+    Path("here").rename("there")
+    Path("model").rename("moved")
+    assert "--backbone" in refusal("predict", "moved", questions)
+    assert acmap("learn", "moved", lesson(1), "--backbone", "there", "--set", "epochs=1").code == 0
+    assert len(acmap("predict", "moved", questions, "--json").json) == 9
+
+
+def test_what_a_model_refuses(model, questions):
+    before, new = Path("model/model.json").read_text(), lesson(1)
+    assert "already knows Bee" in refusal("learn", "model", write_classes(Path("again"), ["Bee", "yak"], 1))
+    assert "other weights" in refusal("learn", "model", new, "--backbone", save_backbone(Path("other"), seed=1))
+    assert "method is acmap" in refusal("learn", "model", new, "--method", "ease")
+    assert "rank=4" in refusal("learn", "model", new, "--set", "rank=8")
+    assert "not empty" in refusal("learn", questions, new)
+    assert "no file or folder" in refusal("predict", "model", "absent.png")
+    assert "no model" in refusal("predict", "absent", questions)
+    assert Path("model/model.json").read_text() == before
+    Model("model").learn(new)
+    with pytest.raises(UserError, match="Another process"):
+        model.learn(lesson(2))
+    next(Path("model").glob("state-*")).write_bytes(b"")
+    assert "damaged" in refusal("predict", "model", questions)
+    Path("model/model.json").write_text(before.replace('"version":1', '"version":2'))
+    assert "newer format" in refusal("predict", "model", questions)
+
+
+def test_a_model_never_runs_a_file_that_it_only_names(backbone, questions, tmp_path):
+    method = UserFile(tmp_path)["Gated"]
+    Model("model", method=method, backbone=backbone, settings=SETTINGS).learn(lesson(0))
+    assert "--method FILE.py:Gated" in refusal("predict", "model", questions)
+    assert len(acmap("predict", "model", questions, "--method", method, "--json").json) == 9
+    description = json.loads(Path("model/model.json").read_text())
+    Path("model/model.json").write_text(json.dumps({**description, "method": method, "method_is_file": False}))
+    assert "--method" in refusal("predict", "model", questions)
