@@ -1,20 +1,22 @@
 """Counting a plan's work, by running the real methods against an engine that does none."""
 
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate
+from typing import NamedTuple
 
-from acmap.benchmarks.execution.worker import compute
+from acmap.benchmarks.execution.attempt import compute
 from acmap.benchmarks.jobs import Item, Setup
 from acmap.benchmarks.plan import Plan
 from acmap.benchmarks.session import Session
 from acmap.engine.cache import Cache
 from acmap.engine.counting import CountingEngine
-from acmap.engine.settings import Encoding, take
+from acmap.engine.settings import Encoding
 from acmap.methods.base import Method
 from acmap.methods.registry import find_method
 from acmap.support.files import digest
 from acmap.support.terminal import progress_bars
-
-_VIT_B = {"hidden_size": 768, "num_hidden_layers": 12}
 
 
 @dataclass
@@ -23,32 +25,100 @@ class Estimate:
     rough: list[str]  # the methods whose work depends on the images
     unknown: list[str]  # the methods that are not counted
     cache_bytes: int
+    training_passes: int = 0  # of all the items' passes
+
+
+class _Work(NamedTuple):
+    passes: Counter[tuple[str, bool]]  # by the key of their images, and whether they are for training
+    cache_bytes: int
 
 
 class _CountingSession(Session):
-    def _settings(self, kind: type[Method], setup: Setup) -> Method.Settings:
-        return take(kind.Settings, {**setup.run.method.settings, **kind.plan_settings})
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan.resources, plan.inputs.datasets)
+        self.cache = Cache()
+        self._configs = {weights.fingerprint: weights.config for weights in plan.inputs.backbones.values()}
+        self._made: dict[str, CountingEngine] = {}
+
+    def method(self, setup: Setup, *, to_time: bool = False) -> Method:
+        method = setup.run.method
+        quick = method.model_copy(
+            update={"settings": {**method.settings, **find_method(setup.method_source).kind.plan_settings}}
+        )
+        return super().method(
+            setup.model_copy(update={"run": setup.run.model_copy(update={"method": quick})}), to_time=to_time
+        )
+
+    def count(self, item: Item) -> _Work:
+        for engine in self._made.values():
+            engine.passes.clear()
+            engine.trained_ranks = 0
+        held = self.cache.bytes_in_memory
+        compute(item, self, None, lambda _: None)
+        (width, depth), engines = self._shape(item.setups[0]), self._made.values()
+        size = (self.cache.bytes_in_memory - held) * width // CountingEngine.width
+        size += 4 * 2 * width * depth * sum(engine.trained_ranks for engine in engines)
+        return _Work(sum((engine.passes for engine in engines), Counter()), size)
+
+    def image_sets(self, setup: Setup) -> dict[str, int]:
+        """The size of each task's training and test images, by their key."""
+        return {part.images.key: len(part.images) for task in self.tasks(setup) for part in (task.train, task.test)}
+
+    def _shape(self, setup: Setup) -> tuple[int, int]:
+        config = self._configs[setup.run.backbone.fingerprint]
+        return config.get("hidden_size", 768), config.get("num_hidden_layers", 12)
 
     def _load_engine(self, setup: Setup, encoding: Encoding) -> CountingEngine:
-        return CountingEngine(digest(dict(encoding)))
+        identity = digest(setup.run.backbone.fingerprint, dict(encoding))
+        return self._made.setdefault(identity, CountingEngine(identity, self._shape(setup)[1]))
 
 
 def estimate(plan: Plan, items: list[Item]) -> Estimate:
     """Shared work goes to the first of `items` that needs it."""
-    session = _CountingSession(plan.resources, plan.inputs.datasets)
-    session.cache = Cache()
-    countable = {s.method_source: _countability(s.method_source) for item in items for s in item.setups}
-    passes = {}
-    with progress_bars() as bars:
-        for item in bars.track(items, description="Counting the work"):
-            if setups := [setup for setup in item.setups if countable[setup.method_source] != "unknown"]:
-                compute(item.model_copy(update={"setups": setups}), session, None, lambda _: None)
-                passes[item.id] = session.take_spent_passes()
-    width, depth = (plan.inputs.weights.config.get(key, default) for key, default in _VIT_B.items())
-    ranks = sum(engine.trained_ranks for engine in session.engines.values() if isinstance(engine, CountingEngine))
-    cache_bytes = session.cache.bytes_in_memory * width // CountingEngine.width + 4 * 2 * ranks * width * depth
+    session, places = _CountingSession(plan), {item.id: place for place, item in enumerate(items)}
+    sources = dict.fromkeys(setup.method_source for item in items for setup in item.setups)
+    countable = {source: _countability(source) for source in sources}
+    groups = []
+    for group in plan.groups:
+        ordered = sorted((item for item in group if item.id in places), key=lambda item: places[item.id])
+        setups = ([s for s in item.setups if countable[s.method_source] != "unknown"] for item in ordered)
+        groups.append([i.model_copy(update={"setups": s}) for i, s in zip(ordered, setups, strict=True) if s])
+    works = dict(_count(session, [group for group in groups if group]))
     rough, unknown = ([find_method(m).title for m in countable if countable[m] == how] for how in ("rough", "unknown"))
-    return Estimate(passes, rough, unknown, cache_bytes)
+    passes = {name: work.passes.total() for name, work in works.items()}
+    training = sum(count for work in works.values() for (_, trains), count in work.passes.items() if trains)
+    return Estimate(passes, rough, unknown, sum(work.cache_bytes for work in works.values()), training)
+
+
+def _count(session: _CountingSession, groups: list[list[Item]]) -> Iterator[tuple[str, _Work]]:
+    """A seed that shares no images with another does the same work on other sets, so only the first is run through."""
+    sets = [session.image_sets(group[0].setups[0]) for group in groups]
+    uses = Counter(key for each in sets for key in each)
+    counted: dict[str, tuple[dict[str, int], _Work]] = {}
+    with progress_bars() as bars:
+        for group, sizes in bars.track(list(zip(groups, sets, strict=True)), description="Counting the work"):
+            recipes = list(accumulate(group, _recipe, initial=""))[1:]
+            stands_alone = all(uses[key] == 1 for key in sizes) and len(sizes) == 2 * group[0].setups[0].tasks
+            is_known = stands_alone and recipes[-1] in counted
+            for item, recipe in zip(group, recipes, strict=True):
+                work = (_rescaled(*counted[recipe], sizes) if is_known else None) or session.count(item)
+                if stands_alone:
+                    counted.setdefault(recipe, (sizes, work))
+                yield item.id, work
+
+
+def _recipe(earlier: str, item: Item) -> str:
+    """Names an item and those before it in its group, but for their seed."""
+    runs = [setup.run.model_dump(mode="json", exclude={"id", "seed"}) for setup in item.setups]
+    return digest(earlier, item.kind, item.options, runs)
+
+
+def _rescaled(then: dict[str, int], work: _Work, now: dict[str, int]) -> _Work | None:
+    if any(key not in then for key, _ in work.passes) or 0 in then.values():
+        return None
+    new = dict(zip(then, now, strict=True))
+    passes = {(new[key], trains): round(n * now[new[key]] / then[key]) for (key, trains), n in work.passes.items()}
+    return _Work(Counter(passes), work.cache_bytes)
 
 
 def _countability(source: str) -> str:

@@ -4,6 +4,7 @@ import shutil
 from dataclasses import dataclass
 
 from acmap.benchmarks.estimate import estimate
+from acmap.benchmarks.execution.slurm.cluster import Cluster
 from acmap.benchmarks.output import Folder
 from acmap.benchmarks.plan import Plan
 from acmap.support.errors import bullet_list
@@ -26,6 +27,7 @@ class Forecast:
     cache_bytes: int
     free_bytes: int
     missing: list[str]
+    sbatch_script: str = ""
 
     def __str__(self) -> str:
         lines = [
@@ -39,22 +41,24 @@ class Forecast:
         if self.uncounted_methods:
             lines.append(f"  Unknown, and left out, for {', '.join(self.uncounted_methods)}")
         disk = f"about {size_text(self.cache_bytes)} of cache, besides any downloads; {size_text(self.free_bytes)} free"
-        return "\n".join([*lines, f"Disk: {disk}", f"Missing: {bullet_list(self.missing) or 'nothing'}"])
+        lines += [f"Disk: {disk}", f"Missing: {bullet_list(self.missing) or 'nothing'}"]
+        return "\n".join(lines) + f"\n\nThe sbatch script:\n{self.sbatch_script}" * bool(self.sbatch_script)
 
 
-def forecast(plan: Plan, folder: Folder) -> Forecast:
+def forecast(plan: Plan, folder: Folder, cluster: Cluster | None = None) -> Forecast:
     finished = [item for item in plan.items if folder.is_finished(item)]
     finished_ids = {item.id for item in finished}
     todo = [item for item in plan.items if item.id not in finished_ids]
     counted = estimate(plan, finished + todo)  # What finished runs made is taken to be in the cache still.
     runs, finished_runs = (sum(item.kind == "run" for item in items) for items in (plan.items, finished))
     nearest = next(path for path in (folder.path, *folder.path.parents) if path.exists())
+    jobs = sum(any(item.id not in finished_ids for item in group) for group in plan.groups)
     return Forecast(
         runs=runs,
         finished_runs=finished_runs,
         analyses=len(plan.items) - runs,
         finished_analyses=len(finished) - finished_runs,
-        jobs=sum(any(item.id not in finished_ids for item in group) for group in plan.groups),
+        jobs=jobs,
         image_passes=sum(counted.passes.get(item.id, 0) for item in todo if item.kind == "run"),
         analysis_passes=sum(counted.passes.get(item.id, 0) for item in todo if item.kind != "run"),
         rough_methods=counted.rough,
@@ -62,4 +66,12 @@ def forecast(plan: Plan, folder: Folder) -> Forecast:
         cache_bytes=int(min(counted.cache_bytes, plan.resources.machine.cache_gb * 1e9)),
         free_bytes=shutil.disk_usage(nearest).free,
         missing=plan.inputs.missing,
+        sbatch_script=_script(plan, folder, cluster, jobs) if cluster else "",
     )
+
+
+def _script(plan: Plan, folder: Folder, cluster: Cluster, jobs: int) -> str:
+    from acmap.benchmarks.execution.slurm.submit import script, slurm_job_count
+
+    room = cluster.max_queued and max(1, cluster.max_queued - 1)
+    return script(folder, cluster, slurm_job_count(jobs, plan.resources.machine.jobs_per_device, room))

@@ -1,49 +1,58 @@
 """Getting a suite's data and weights, or stand-ins for them in a dry run."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from acmap.datasets.catalogue import CATALOGUE
 from acmap.datasets.images import Dataset
-from acmap.datasets.sources import is_present, open_dataset, placeholder
+from acmap.datasets.sources import is_present, open_dataset, placeholder, scored_on
+from acmap.datasets.tasks import Reading
 from acmap.engine.backbone.weights import Weights, find_weights, weights_at_hand
 from acmap.support.errors import UserError
 from acmap.support.terminal import log
 
-DatasetKey = tuple[str, bool]  # a source, and whether its bad images are skipped
+DatasetKey = tuple[str, Reading]
 
 
 @dataclass
 class Inputs:
-    weights: Weights
+    weights: Weights  # of the first backbone
     datasets: dict[DatasetKey, Dataset]
     missing: list[str] = field(default_factory=list)
+    backbones: dict[str, Weights] = field(default_factory=dict)  # by the name that was given
 
 
-def gather(backbone: str, wanted: list[DatasetKey], data: Path, *, download: bool) -> Inputs:
-    """What is here is checked before anything is downloaded."""
-    absent = [key for key in wanted if not is_present(key[0], data)]
-    datasets = _open_all([key for key in wanted if key not in absent], data)
+def gather(
+    backbone: str | Sequence[str], wanted: Sequence[tuple[str, Reading | bool]], data: Path, *, download: bool
+) -> Inputs:
+    """What is here is checked before anything is downloaded. A bare flag in place of a reading skips bad images."""
+    keys = [(source, Reading(skip_bad_images=how) if isinstance(how, bool) else how) for source, how in wanted]
+    names = [backbone] if isinstance(backbone, str) else backbone
+    absent = [key for key in keys if not is_present(key[0], data)]
+    datasets = _open_all([key for key in keys if key not in absent], data)
     if download:
-        return Inputs(find_weights(backbone), datasets | _open_all(absent, data))
-    missing = []
+        backbones = {name: find_weights(name) for name in names}
+        return Inputs(backbones[names[0]], datasets | _open_all(absent, data), [], backbones)
+    missing, backbones = [], {}
     for source in dict.fromkeys(source for source, _ in absent):
         entry = CATALOGUE[source]
         action = "to unpack" if (data / entry.archive).exists() else "to download"
         missing.append(f"{entry.title}, {action} as {data / entry.archive}")
-    weights = weights_at_hand(backbone)
-    if weights is None:
-        missing.append(f"the weights of {backbone}, to download")
-        weights = Weights(name=backbone, path=Path(), config={}, fingerprint=backbone)
-    return Inputs(weights, datasets | {key: placeholder(CATALOGUE[key[0]]) for key in absent}, missing)
+    for name in names:
+        if (weights := weights_at_hand(name)) is None:
+            missing.append(f"the weights of {name}, to download")
+        backbones[name] = weights or Weights(name=name, path=Path(), config={}, fingerprint=name)
+    datasets |= {(source, reading): scored_on(placeholder(CATALOGUE[source]), reading) for source, reading in absent}
+    return Inputs(backbones[names[0]], datasets, missing, backbones)
 
 
 def _open_all(keys: list[DatasetKey], data: Path) -> dict[DatasetKey, Dataset]:
     """One error names every dataset that needs the user's hand."""
     datasets, problems = {}, []
-    for source, skip in keys:
+    for source, reading in keys:
         try:
-            dataset = datasets[source, skip] = open_dataset(source, data, skip_bad_images=skip)
+            dataset = datasets[source, reading] = open_dataset(source, data, reading=reading)
         except UserError as error:
             problems.append(str(error))
             continue

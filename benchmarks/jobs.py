@@ -1,17 +1,19 @@
 """Planned work, as it is handed to workers and shown by `acmap status`."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel
 
 from acmap.benchmarks.results import Run
+from acmap.datasets.tasks import Reading
 from acmap.engine.settings import Machine
+from acmap.support.documents import Added, Growing, take
 
 Kind = Literal["run", "timing", "landscape", "drift"]
 
 
-class Setup(BaseModel):
+class Setup(Growing):
     """A run, and where on this machine its parts are."""
 
     run: Run
@@ -19,9 +21,15 @@ class Setup(BaseModel):
     dataset_source: str
     skip_bad_images: bool
     tasks: int
+    reading: Annotated[dict[str, Any], Added(was={})] = {}  # where the dataset's labels are
+
+    @property
+    def dataset_key(self) -> tuple[str, Reading]:
+        values = {**self.run.protocol, **self.reading, "skip_bad_images": self.skip_bad_images}
+        return self.dataset_source, take(Reading, values)
 
 
-class Item(BaseModel):
+class Item(Growing):
     """One run or analysis: the work behind one result file."""
 
     id: str
@@ -29,6 +37,7 @@ class Item(BaseModel):
     setups: list[Setup]
     options: dict[str, Any] = {}
     weight: float = 1  # its share of the sweep's work, for the progress bar
+    forced: Annotated[bool, Added(was=False)] = False  # A result that was planned earlier does not count.
 
     @property
     def run(self) -> Run:
@@ -40,7 +49,7 @@ class Item(BaseModel):
         if self.kind == "run":
             return run.title
         detail = "" if self.kind == "timing" else f" of task {', '.join(map(str, self.options['tasks']))}"
-        return f"{self.kind}{detail}, {run.dataset.name} {run.split}, seed {run.seed}"
+        return f"{self.kind}{detail}, {run.place}"
 
 
 class Resources(BaseModel):
@@ -49,16 +58,17 @@ class Resources(BaseModel):
     machine: Machine
 
 
-class Job(BaseModel):
+class Job(Growing):
     """The items of one dataset, split and seed. They share adapters, so one worker takes them in turn."""
 
-    version: int = 1
+    version: int = 2
     id: str
     sweep: str
     items: list[Item]
     resources: Resources
     slurm_name: str | None = None
     slurm_id: str | None = None
+    folder: Annotated[str, Added(was="")] = ""  # that it writes to, which a copy of this file is not in
 
 
 class Progress(BaseModel):

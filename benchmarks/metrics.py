@@ -1,5 +1,6 @@
 """Accuracy and forgetting."""
 
+from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
@@ -34,3 +35,14 @@ def forgetting(per_task: Sequence[Sequence[float | None]]) -> float | None:
         if final is not None
     ]
     return fmean(drops) if drops else None
+
+
+def per_class(predicted: Tensor, labels: Tensor, classes: int) -> list[float | None]:
+    right, images = (each.bincount(minlength=classes).tolist() for each in (labels[predicted == labels], labels))
+    return [round(100 * hits / count, 1) if count else None for hits, count in zip(right, images, strict=True)]
+
+
+def confusions(predicted: Tensor, labels: Tensor, most: int = 10) -> list[tuple[int, int, int]]:
+    """The commonest mistakes: the true class, the predicted one, and how many images."""
+    mistakes = Counter(pair for pair in zip(labels.tolist(), predicted.tolist(), strict=True) if pair[0] != pair[1])
+    return [(true, taken_for, count) for (true, taken_for), count in mistakes.most_common(most)]

@@ -1,22 +1,24 @@
 """An output folder: where each file lives, and reading them back."""
 
 import os
+import re
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from acmap.benchmarks.jobs import Item, Job, Progress
-from acmap.benchmarks.results import Analysis, Result
+from acmap.benchmarks.results import Analysis, Result, Run
 from acmap.support.documents import Document, NewerFormatError, read_stored, write_stored
 from acmap.support.errors import UserError
-from acmap.support.files import TEMPORARY_SUFFIX
+from acmap.support.files import TEMPORARY_SUFFIX, anchored, digest, writing_in
 from acmap.support.terminal import log
 
 
 class Folder:
     def __init__(self, path: Path) -> None:
-        self.path = Path(os.path.abspath(path.expanduser()))  # noqa: PTH100 (nodes may resolve a link differently)
+        self.path = anchored(path)
         self.runs, self.analyses, self.plan = self.path / "runs", self.path / "analyses", self.path / "plan"
         self.logs, self.cache, self.report = self.path / "logs", self.path / "cache", self.path / "report"
 
@@ -28,11 +30,20 @@ class Folder:
         return folder
 
     def create(self) -> None:
-        try:
+        with writing_in(self.path, "--out"):
             for part in (self.runs, self.logs, self.path / "locks"):
                 part.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise UserError(f"Cannot write in {self.path}: {error.strerror}. Choose another --out.") from None
+
+    @property
+    def slurm_name(self) -> str:
+        return f"acmap-{digest(str(self.path))[:8]}"
+
+    def owns(self, job: Job) -> bool:
+        """A copy of a folder lists the jobs of the original, which write there and not here."""
+        if job.folder:
+            return os.path.exists(job.folder) and self.path.samefile(job.folder)  # noqa: PTH110 (never raises)
+        names = (self.slurm_name, Folder(self.path.resolve()).slurm_name)
+        return not re.fullmatch("acmap-[0-9a-f]{8}", job.slurm_name or "") or job.slurm_name in names
 
     def result_path(self, item: Item) -> Path:
         return (self.runs if item.kind == "run" else self.analyses) / f"{item.id}.json"
@@ -74,10 +85,19 @@ class Folder:
         if not path.exists():
             return False
         try:
-            read_stored(Result, path) if item.kind == "run" else read_stored(Analysis, path)
+            run = read_stored(Result, path) if item.kind == "run" else read_stored(Analysis, path).run
         except UserError as error:
             return isinstance(error, NewerFormatError)
-        return True
+        return not (item.forced and run.planned_at < item.run.planned_at)
+
+    def superseded(self, items: Iterable[Item]) -> set[str]:
+        """The ids of those that were planned again under their title, with other code or settings, and finished."""
+        if not (items := list(items)):
+            return set()
+        finished: list[tuple[str, Run]] = [("run", result) for result in read_all(Result, self.runs)[0]]
+        finished += [(each.findings.kind, each.run) for each in read_all(Analysis, self.analyses)[0]]
+        latest = {(kind, run.title): run.planned_at for kind, run in sorted(finished, key=lambda f: f[1].planned_at)}
+        return {item.id for item in items if latest.get((item.kind, item.run.title), 0) > item.run.planned_at}
 
     def progress(self, item: Item) -> Progress | None:
         try:

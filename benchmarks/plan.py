@@ -1,23 +1,30 @@
 """From a suite to named runs and analyses, grouped by what they share."""
 
+import logging
+import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from acmap.benchmarks.inputs import DatasetKey, Inputs, gather
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from acmap.benchmarks.analyses.options import DriftOptions, LandscapeOptions, TimingOptions
+from acmap.benchmarks.inputs import Inputs, gather
 from acmap.benchmarks.jobs import Item, Kind, Resources, Setup
-from acmap.benchmarks.results import BackboneInfo, DatasetInfo, MethodInfo, Run
-from acmap.benchmarks.suite import DatasetEntry, MethodEntry, Suite
+from acmap.benchmarks.results import BackboneInfo, DatasetInfo, MethodInfo, Run, Trial
+from acmap.benchmarks.suite import BackboneEntry, DatasetEntry, MethodEntry, Suite
+from acmap.benchmarks.variants import Resolver, Variant
 from acmap.datasets.splits import Split
-from acmap.datasets.tasks import Selection
-from acmap.engine.settings import MATHS_VERSION, Encoding, Machine, take
+from acmap.datasets.tasks import ordered_names
+from acmap.engine.settings import MATHS_VERSION
+from acmap.methods.catalogue import split_file_source
 from acmap.methods.parts import paper
-from acmap.methods.registry import Registered, check_keys, find_method
-from acmap.support.documents import Typed
 from acmap.support.errors import UserError
 from acmap.support.files import digest
-from acmap.support.terminal import log
+from acmap.support.terminal import log, say_once
 
 MAX_RUNS = 100_000
 # The analyses follow every task's adapter, so they look into the ACMap that never stops.
@@ -37,146 +44,166 @@ class Plan:
         return [item for group in self.groups for item in group]
 
 
-@dataclass(frozen=True)
-class _Variant:
-    """A method with all its settings on one dataset."""
+@dataclass
+class _Cell:
+    """The variants on one dataset and backbone."""
 
-    entry: MethodEntry
-    method: Registered
-    settings: Typed
-    selection: Selection
-    encoding: Encoding
-    source: str
-
-    @classmethod
-    def of(cls, entry: MethodEntry, source: str, chosen: Mapping[str, Any]) -> "_Variant":
-        method = find_method(entry.name)
-        brought = {**paper.PROTOCOL.get(source, {}), **method.kind.dataset_settings.get(source, {})}
-        values = {**brought, **chosen, **entry.settings}
-        groups = take(method.kind.Settings, values), take(Selection, values), take(Encoding, values)
-        return cls(entry, method, *groups, source)
-
-    @property
-    def dataset_key(self) -> DatasetKey:
-        return self.source, self.selection.skip_bad_images
-
-    @property
-    def protocol(self) -> dict[str, Any]:
-        return {**self.selection.model_dump(exclude={"skip_bad_images"}), **self.encoding.model_dump()}
-
-    def has_paper_settings(self) -> bool:
-        own = {key: value for key, value in self.settings if key in paper.ABLATED}
-        papers = _Variant.of(MethodEntry(name=self.entry.name), self.source, own)
-        same_protocol = {**self.protocol, "precision": None} == {**papers.protocol, "precision": None}
-        return same_protocol and self.settings == papers.settings and self.method.source in paper.METHODS
+    dataset: DatasetEntry
+    backbone: BackboneEntry
+    variants: list[Variant]
+    analysed: Variant | None
 
 
-def make_plan(suite: Suite, overrides: Mapping[str, Any], data: Path, cache: Path, *, download: bool) -> Plan:
-    """Settings rank from low to high: defaults, the paper's, the suite's, its dataset's, `overrides`, the variant's."""
-    _check(suite, overrides)
-    resources = Resources(data=data, cache=cache, machine=take(Machine, {**suite.settings, **overrides}))
-    cells = []
-    for dataset in suite.datasets:
-        chosen = {**suite.settings, **dataset.settings, **overrides}
-        variants = [_Variant.of(m, dataset.name, chosen) for m in suite.methods if m.applies_to(dataset.name)]
-        has_acmap = any(variant.method.source == "acmap" for variant in variants)
-        cells.append((dataset, variants, _Variant.of(_ANALYSED, dataset.name, chosen) if has_acmap else None))
-    keys = [v.dataset_key for _, variants, analysed in cells for v in (*variants, analysed) if v]
+def make_plan(
+    suite: Suite, overrides: Mapping[str, Any], data: Path, cache: Path, *, download: bool, force: bool = False
+) -> Plan:
+    places = len(suite.seeds) * len(suite.every_backbone) * sum(len(suite.splits_of(each)) for each in suite.datasets)
+    if (runs := places * sum(entry.grid_size for entry in suite.methods)) > MAX_RUNS:
+        raise UserError(f"The suite has {runs:,} runs, above the limit of {MAX_RUNS:,}. Split it into several.")
+    resolver = Resolver(suite, overrides)
+    resources = Resources(data=data, cache=cache, machine=resolver.machine())
+    if resources.machine.tensorboard and not find_spec("tensorboard"):
+        raise UserError("tensorboard=true needs the extra of that name: pip install '.[tensorboard]'")
+    cells = [
+        _cell(suite, resolver, dataset, backbone) for dataset in suite.datasets for backbone in suite.every_backbone
+    ]
+    keys = [variant.dataset_key for cell in cells for variant in (*cell.variants, cell.analysed) if variant]
     if not keys:
         raise UserError("No chosen method applies to a chosen dataset, so there is nothing to run.")
-    inputs = gather(suite.backbone, list(dict.fromkeys(keys)), data, download=download)
-    groups, seen = [], set()
-    for cell in cells:
-        for items in _groups(suite, *cell, inputs):
-            distinct = []
-            for item in items:  # Two variants can come to the same settings.
-                if item.id not in seen:
-                    seen.add(item.id)
-                    distinct.append(item)
-            if distinct:
-                groups.append(distinct)
+    inputs = gather([each.name for each in suite.every_backbone], list(dict.fromkeys(keys)), data, download=download)
+    groups, seen, now = [], dict[str, Item](), time.time()
+    for items in (items for cell in cells for items in _groups(suite, cell, inputs, now)):
+        for item in items:  # Two variants can come to the same settings. A grid must not lose a point by that.
+            item.forced, first = force, seen.setdefault(item.id, item)
+            if item.run.trial and item.run.trial.grid and not (first.run.trial and first.run.trial.grid):
+                first.run.trial = item.run.trial
+        if distinct := [item for item in items if seen[item.id] is item]:
+            groups.append(distinct)
     return Plan(groups, inputs, resources)
 
 
-def _check(suite: Suite, overrides: Mapping[str, Any]) -> None:
-    runs = len(suite.seeds) * len(suite.methods) * sum(len(suite.splits_of(dataset)) for dataset in suite.datasets)
-    if runs > MAX_RUNS:
-        raise UserError(f"The suite has {runs:,} runs, above the limit of {MAX_RUNS:,}. Split it into several.")
-    methods = [find_method(entry.name) for entry in suite.methods]
-    check_keys(overrides, methods, [Selection, Encoding, Machine])
-    # Narrowing a suite leaves some of its settings without a method, which is no mistake.
-    check_keys(suite.settings, methods, [Selection, Encoding, Machine], quiet=True)
-    for dataset in suite.datasets:
-        check_keys(dataset.settings, methods, [Selection, Encoding], quiet=True)
-    for entry, method in zip(suite.methods, methods, strict=True):
-        check_keys(entry.settings, [method], [Selection, Encoding])
-
-
-def _groups(
-    suite: Suite, dataset: DatasetEntry, variants: list[_Variant], analysed: _Variant | None, inputs: Inputs
-) -> Iterator[list[Item]]:
+def _cell(suite: Suite, resolver: Resolver, dataset: DatasetEntry, backbone: BackboneEntry) -> _Cell:
     splits = suite.splits_of(dataset)
+    entries = [each for each in suite.methods if any(each.runs_with(dataset.name, s, backbone) for s in splits)]
+    variants = [resolver.variant(entry, point, dataset, backbone) for entry in entries for point in entry.points]
+    has_acmap = any(variant.method.source == "acmap" for variant in variants)
+    return _Cell(dataset, backbone, variants, resolver.variant(_ANALYSED, {}, dataset, backbone) if has_acmap else None)
+
+
+def _groups(suite: Suite, cell: _Cell, inputs: Inputs, now: float) -> Iterator[list[Item]]:
+    splits = suite.splits_of(cell.dataset)
     for split in splits:
+        variants = [each for each in cell.variants if each.entry.runs_with(cell.dataset.name, split, cell.backbone)]
         for seed in suite.seeds:
-            setups = [_setup(variant, split, seed, inputs) for variant in variants]
+            setups = [_setup(variant, split, seed, inputs, now) for variant in variants]
+            for setup in setups:
+                setup.run.dataset.notes += [suite.note] if suite.note else []
             items = [Item(id=setup.run.id, kind="run", setups=[setup]) for setup in setups]
             if (split, seed) == (splits[0], suite.seeds[0]):
-                timed = {s.run.id: s for s, variant in zip(setups, variants, strict=True) if variant.entry.timed}
-                items += _timing(suite, list(timed.values()))
-                items += _analyses(suite, _setup(analysed, split, seed, inputs)) if analysed else []
+                pairs = zip(setups, variants, strict=True)
+                items += _timing(suite, list({s.run.id: s for s, v in pairs if v.entry.timed and not v.point}.values()))
+                items += _analyses(suite, _setup(cell.analysed, split, seed, inputs, now)) if cell.analysed else []
             yield items
 
 
-def _setup(variant: _Variant, split: str, seed: int, inputs: Inputs) -> Setup:
-    method, dataset, weights = variant.method, inputs.datasets[variant.dataset_key], inputs.weights
-    settings, caption = variant.settings.model_dump(mode="json"), method.caption(variant.settings)
-    identity = (method.name, method.code, settings, dataset.name, dataset.fingerprint, split, seed, variant.protocol)
+def _setup(variant: Variant, split: str, seed: int, inputs: Inputs, now: float) -> Setup:
+    dataset, weights = inputs.datasets[variant.dataset_key], inputs.backbones[variant.backbone.name]
+    try:
+        if variant.selection.class_order is not None:
+            order = tuple(ordered_names(dataset, variant.selection))
+            variant = replace(variant, selection=variant.selection.model_copy(update={"class_order": order}))
+        sizes = Split.parse(split).task_sizes(len(dataset.classes[: variant.selection.max_classes]))
+    except UserError as error:
+        raise UserError(f"{dataset.name}: {error}") from None
+    notes = [f"{split} leaves a single task, so nothing is learned incrementally."] * (len(sizes) == 1)
+    for note in notes:
+        say_once(logging.WARNING, f"{dataset.name}: {note}")
+    as_published = (
+        bool(dataset.standard)
+        and split in (paper.SPLITS[variant.source], paper.LATER_SPLITS.get(variant.source))
+        and weights.timm_name == paper.PAPER_BACKBONE
+        and variant.has_paper_settings()
+    )
+    method, protocol = _method_info(variant, as_published=as_published), variant.protocol
+    identity = (method.name, method.code, method.settings, dataset.name, dataset.fingerprint, split, seed, protocol)
     run = Run(
-        id=digest(MATHS_VERSION, weights.fingerprint, *identity),
-        label=variant.entry.label or caption,
-        caption=caption,
-        method=MethodInfo(
-            name=method.name, title=method.title, complexity=method.kind.complexity, settings=settings, code=method.code
-        ),
+        id=digest(MATHS_VERSION, weights.fingerprint, *identity, *[method.version] * (method.version != 1)),
+        label=variant.label,
+        caption=variant.caption,
+        method=method,
         dataset=DatasetInfo(
-            name=dataset.name, fingerprint=dataset.fingerprint, standard=dataset.standard, notes=list(dataset.notes)
+            name=dataset.name,
+            fingerprint=dataset.fingerprint,
+            standard=dataset.standard,
+            notes=[*dataset.notes, *notes],
         ),
         split=split,
         seed=seed,
-        backbone=BackboneInfo(name=weights.name, fingerprint=weights.fingerprint),
-        protocol=variant.protocol,
+        backbone=BackboneInfo(name=weights.name, fingerprint=weights.fingerprint, label=variant.backbone.label or ""),
+        protocol=protocol,
         maths=MATHS_VERSION,
-        as_published=bool(dataset.standard)
-        and split == paper.SPLITS[variant.source]
-        and weights.timm_name == paper.PAPER_BACKBONE
-        and variant.has_paper_settings(),
+        as_published=as_published,
+        planned_at=now,
+        trial=_trial(variant) if variant.point or variant.selection.evaluate_on == "val" else None,
     )
-    try:
-        tasks = len(Split.parse(split).task_sizes(len(dataset.classes[: variant.selection.max_classes])))
-    except UserError as error:
-        raise UserError(f"{dataset.name}: {error}") from None
-    skip = variant.selection.skip_bad_images
-    return Setup(run=run, method_source=method.source, dataset_source=variant.source, skip_bad_images=skip, tasks=tasks)
+    return Setup(
+        run=run,
+        method_source=variant.method.source,
+        dataset_source=variant.source,
+        skip_bad_images=variant.selection.skip_bad_images,
+        tasks=len(sizes),
+        reading=variant.reading,
+    )
 
 
-def _analysis(kind: Kind, setups: list[Setup], **options: Any) -> Item:
-    return Item(id=digest(kind, [setup.run.id for setup in setups], options), kind=kind, setups=setups, options=options)
+def _method_info(variant: Variant, *, as_published: bool) -> MethodInfo:
+    method, kind = variant.method, variant.method.kind
+    return MethodInfo(
+        name=method.name,
+        title=method.title,
+        complexity=kind.complexity,
+        settings=variant.settings.model_dump(mode="json"),
+        code=method.code,
+        version=kind.version,
+        file=(split_file_source(method.source) or [""])[0],
+        changed=variant.changed,
+        passes=vars(kind).get("passes", "") if method.code else kind.passes,
+        keeps_images=kind.keeps_images,
+        departures=kind.departures * as_published,
+    )
+
+
+def _trial(variant: Variant) -> Trial:
+    return Trial(
+        entry=variant.family,
+        label=variant.entry.label,
+        method_source=variant.method.source,
+        dataset_source=variant.source,
+        settings=to_jsonable_python(variant.asked_for()),
+        grid=to_jsonable_python(variant.point),
+    )
+
+
+def _analysis(kind: Kind, setups: list[Setup], options: BaseModel) -> Item:
+    values = options.model_dump(mode="json")
+    return Item(id=digest(kind, [setup.run.id for setup in setups], values), kind=kind, setups=setups, options=values)
 
 
 def _timing(suite: Suite, setups: list[Setup]) -> Iterator[Item]:
     if setups and (timing := suite.timing) and timing.applies_to(setups[0].dataset_source):
         last = min(setup.tasks for setup in setups)
         counts = sorted({*(count for count in timing.tasks if count < last), last})
-        yield _analysis("timing", setups, tasks=counts, images=timing.images, repeats=timing.repeats)
+        yield _analysis("timing", setups, TimingOptions(tasks=counts, images=timing.images, repeats=timing.repeats))
 
 
 def _analyses(suite: Suite, setup: Setup) -> Iterator[Item]:
     items = []
     if (landscape := suite.landscape) and landscape.applies_to(setup.dataset_source):
-        options = {"grid": landscape.grid, "images_per_class": landscape.images_per_class}
-        items += [_analysis("landscape", [setup], tasks=list(tasks), **options) for tasks in landscape.tasks]
+        for tasks in landscape.tasks:
+            options = LandscapeOptions(tasks=tasks, grid=landscape.grid, images_per_class=landscape.images_per_class)
+            items.append(_analysis("landscape", [setup], options))
     if (drift := suite.drift) and drift.applies_to(setup.dataset_source):
-        items += [_analysis("drift", [setup], tasks=[task]) for task in drift.tasks]
+        items += [_analysis("drift", [setup], DriftOptions(tasks=(task,))) for task in drift.tasks]
     for item in items:
         if max(item.options["tasks"]) <= setup.tasks:
             yield item

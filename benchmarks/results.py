@@ -2,10 +2,12 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
+
+from acmap.support.documents import Added, Growing
 
 
-class Stored(BaseModel):
+class Stored(Growing):
     model_config = ConfigDict(allow_inf_nan=False)
 
 
@@ -15,6 +17,12 @@ class MethodInfo(Stored):
     complexity: str
     settings: dict[str, Any]
     code: str
+    version: Annotated[int, Added(was=1)] = 1
+    file: Annotated[str, Added(was="")] = ""  # of a user's method
+    changed: Annotated[dict[str, Any], Added(was={})] = {}  # the settings that are not its defaults on this dataset
+    passes: Annotated[str, Added(was="")] = ""
+    keeps_images: Annotated[bool, Added(was=False)] = False
+    departures: Annotated[str, Added(was="")] = ""  # from its authors' code, where there is a published figure
 
 
 class DatasetInfo(Stored):
@@ -27,6 +35,18 @@ class DatasetInfo(Stored):
 class BackboneInfo(Stored):
     name: str
     fingerprint: str
+    label: Annotated[str, Added(was="")] = ""
+
+
+class Trial(Stored):
+    """How a run of a grid, or on validation images, was asked for. From it the best can be asked for again."""
+
+    entry: str  # the name that all points of its grid share
+    label: str | None
+    method_source: str
+    dataset_source: str
+    settings: dict[str, Any]  # all that were given
+    grid: dict[str, Any]  # its point
 
 
 class Run(Stored):
@@ -43,16 +63,28 @@ class Run(Stored):
     protocol: dict[str, Any]
     maths: int
     as_published: bool
+    planned_at: Annotated[float, Added(was=0)] = 0  # in seconds since 1970
+    trial: Annotated[Trial | None, Added()] = None
+
+    @property
+    def is_validation(self) -> bool:
+        return self.protocol.get("evaluate_on") == "val"
+
+    @property
+    def place(self) -> str:
+        details = [self.backbone.label, "validation" * self.is_validation, f"seed {self.seed}"]
+        return ", ".join([f"{self.dataset.name} {self.split}", *filter(None, details)])
 
     @property
     def title(self) -> str:
-        return f"{self.label}, {self.dataset.name} {self.split}, seed {self.seed}"
+        return f"{self.label}, {self.place}"
 
 
 class Environment(Stored):
     hardware: str
     precision: str
     versions: dict[str, str]
+    notes: Annotated[list[str], Added(was=[])] = []
 
 
 class TaskResult(Stored):
@@ -64,24 +96,32 @@ class TaskResult(Stored):
     per_task: list[float | None]
     train_seconds: float
     test_seconds: float
+    losses: Annotated[list[float | None], Added(was=[])] = []  # an epoch each
+    logged: Annotated[dict[str, list[float | None]], Added(was={})] = {}
 
 
 class Result(Run):
-    version: int = 1
+    version: int = 2
     class_order: list[str]
     tasks: Annotated[list[TaskResult], Field(min_length=1)]
     average: float
     final: float
     forgetting: float | None
     stored_parameters: int
-    image_passes: int
+    image_passes: int | None  # None if some were not counted
     peak_memory_bytes: int
     environment: Environment
+    # After the last task. Classes are numbered as in `class_order`.
+    per_class: Annotated[list[float | None], Added(was=[])] = []
+    confusions: Annotated[list[tuple[int, int, int]], Added(was=[])] = []  # true class, predicted class, images
+    warnings: Annotated[list[str], Added(was=[])] = []
 
     @model_validator(mode="after")
     def _triangular(self) -> Self:
         if any(len(task.per_task) != number for number, task in enumerate(self.tasks, 1)):
             raise ValueError("task t must hold t accuracies")
+        if any(not 0 <= each < len(self.class_order) for confusion in self.confusions for each in confusion[:2]):
+            raise ValueError("a confusion names a class that is not there")
         return self
 
 
@@ -132,7 +172,7 @@ class Drift(Stored):
 
 
 class Analysis(Stored):
-    version: int = 1
+    version: int = 2
     id: str
     run: Run  # the run that it looks into; for timing, the first of them
     findings: Annotated[Timing | Landscape | Drift, Field(discriminator="kind")]

@@ -1,95 +1,136 @@
 """One run: learn each task, test on all classes so far, and keep a checkpoint to go on from."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import torch
+from pydantic_core import to_jsonable_python
 from torch import Tensor
 
 from acmap.benchmarks import metrics
+from acmap.benchmarks.board import write_board
 from acmap.benchmarks.jobs import Setup
 from acmap.benchmarks.results import Result, TaskResult
 from acmap.benchmarks.session import Session
+from acmap.datasets.images import Images
 from acmap.datasets.tasks import TaskData
-from acmap.engine.seeds import derive_seed, seeded_globals
+from acmap.engine.billing import Bill
+from acmap.engine.journal import rounded
+from acmap.engine.packing import unpack
 from acmap.engine.task import Task
-from acmap.engine.workbench import Bill
-from acmap.methods.base import Method, checked_scores, teach
-from acmap.methods.state import pack, stored_bytes, stored_numbers, unpack
+from acmap.methods.base import Method, at_work, checked_scores, packed_state, restore, teach
+from acmap.support.documents import NewerFormatError
 from acmap.support.tensor_files import DamagedFileError, read_tensors, write_tensors
 from acmap.support.terminal import log
 
 _SCORED_AT_ONCE = 2048
+_CHECKPOINT_VERSION = 2
 OnTask = Callable[[int], None]  # told how many tasks are finished
+
+
+@dataclass
+class _SoFar:
+    """What a checkpoint holds besides the method and its bill."""
+
+    tasks: list[TaskResult] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    hardware: list[str] = field(default_factory=list)
 
 
 def run(setup: Setup, session: Session, checkpoint: Path | None, on_task: OnTask) -> Result:
     tasks, method, engine = session.tasks(setup), session.method(setup), session.engine(setup).identity
-    done = _resume(checkpoint, method, engine) if checkpoint and checkpoint.exists() else []
+    so_far = _resume(checkpoint, method, engine) if checkpoint and checkpoint.exists() else _SoFar()
+    environment, done = session.environment(setup), so_far.tasks
+    so_far.hardware = list(dict.fromkeys([*so_far.hardware, environment.hardware]))
     for task in tasks[len(done) :]:
         on_task(len(done))
-        done.append(_step(method, tasks[: task.index + 1]))
+        result, predicted = _step(method, tasks[: task.index + 1])
+        done.append(result)
+        so_far.warnings = list(dict.fromkeys([*so_far.warnings, *method.bench.journal.warnings]))
+        if checkpoint and session.resources.machine.tensorboard:
+            write_board(checkpoint.parents[1] / "tensorboard", setup.run, done)
         if checkpoint and len(done) < len(tasks):
-            _save(checkpoint, method, engine, done)
+            session.cache.give_way_to(partial(_save, checkpoint, method, engine, so_far))
+    names, bill = [name for task in tasks for name in task.classes], method.bench.bill
+    labels = torch.cat([_labels(task) for task in tasks])
     return Result(
         **dict(setup.run),
-        class_order=[name for task in tasks for name in task.classes],
+        class_order=names,
         tasks=done,
         average=metrics.average([task.top1 for task in done]),
         final=done[-1].top1 or 0.0,
         forgetting=metrics.forgetting([task.per_task for task in done]),
-        stored_parameters=stored_numbers(method.state()),
-        image_passes=method.bench.bill.passes,
-        peak_memory_bytes=method.bench.bill.peak_bytes,
-        environment=session.environment(setup),
+        stored_parameters=sum(tensor.numel() for tensor in packed_state(method)[1].values()),
+        image_passes=None if bill.has_uncounted_passes else bill.passes or None,
+        peak_memory_bytes=bill.peak_bytes,
+        environment=environment.model_copy(update={"hardware": ", then ".join(so_far.hardware)}),
+        per_class=metrics.per_class(predicted, labels, len(names)),
+        confusions=metrics.confusions(predicted, labels),
+        warnings=so_far.warnings,
     )
 
 
-def _step(method: Method, seen: list[TaskData]) -> TaskResult:
+def _step(method: Method, seen: list[TaskData]) -> tuple[TaskResult, Tensor]:
+    """Also gives the class that each test image was taken for."""
     bench, task = method.bench, seen[-1]
     classes, started = task.first_class + len(task.classes), bench.bill.seconds
-    with bench.billing(stored_bytes(method.state())):
+    with bench.billing(_state_bytes(method)):
         teach(method, Task.of(task))
     learned = bench.bill.seconds
-    with bench.billing(stored_bytes(method.state())), seeded_globals(derive_seed(bench.seed, "score", task.index)):
-        ranks = [_test(method, each, classes) for each in seen]
-    return TaskResult(
+    with bench.billing(_state_bytes(method)), at_work(type(method), bench, "score", task.index):
+        ranks, predicted = zip(*(_test(method, each, classes) for each in seen), strict=True)
+    result = TaskResult(
         classes=classes,
         top1=metrics.accuracy(torch.cat(ranks)),
         top5=metrics.accuracy(torch.cat(ranks), 5),
         per_task=[metrics.accuracy(each) for each in ranks],
         train_seconds=round(learned - started, 4),
         test_seconds=round(bench.bill.seconds - learned, 4),
+        losses=[rounded(loss) for loss in bench.journal.losses],
+        logged=bench.journal.series(),
     )
+    return result, torch.cat(predicted)
 
 
-def _test(method: Method, task: TaskData, classes: int) -> Tensor:
+def _labels(task: TaskData) -> Tensor:
+    return torch.tensor(task.test.labels, dtype=torch.long) + task.first_class
+
+
+def _test(method: Method, task: TaskData, classes: int) -> tuple[Tensor, Tensor]:
     """A task's images are always asked for in the same sets, so the cache knows them under an unchanged adapter."""
-    labels, ranks = torch.tensor(task.test.labels) + task.first_class, [torch.empty(0, dtype=torch.long)]
-    for start in range(0, len(labels), _SCORED_AT_ONCE):
-        rows = range(start, min(start + _SCORED_AT_ONCE, len(labels)))
-        ranks.append(metrics.ranks(checked_scores(method, task.test.images[rows], classes), labels[start : rows.stop]))
-    return torch.cat(ranks)
+    images = task.test.images
+    starts = range(0, len(images), _SCORED_AT_ONCE)
+    parts = [images] if len(starts) == 1 else [Images(images.samples[at : at + _SCORED_AT_ONCE]) for at in starts]
+    scores = torch.cat([checked_scores(method, part, classes) for part in parts] or [torch.empty(0, classes)])
+    return metrics.ranks(scores, _labels(task)), scores.argmax(1)
 
 
-def _save(path: Path, method: Method, engine: str, done: list[TaskResult]) -> None:
-    outline, tensors = pack(method.state())
-    bill, tasks = method.bench.bill.model_dump(mode="json"), [task.model_dump() for task in done]
-    write_tensors(path, tensors, {"engine": engine, "state": outline, "bill": bill, "tasks": tasks})
+def _state_bytes(method: Method) -> int:
+    return sum(tensor.nbytes for tensor in packed_state(method)[1].values())
 
 
-def _resume(path: Path, method: Method, engine: str) -> list[TaskResult]:
+def _save(path: Path, method: Method, engine: str, so_far: _SoFar) -> None:
+    outline, tensors = packed_state(method)
+    about = {"version": _CHECKPOINT_VERSION, "engine": engine, "state": outline, "bill": method.bench.bill}
+    write_tensors(path, tensors, to_jsonable_python(about | vars(so_far)))
+
+
+def _resume(path: Path, method: Method, engine: str) -> _SoFar:
     try:
         tensors, about = read_tensors(path)
     except DamagedFileError as error:
         log.warning("%s; starting the run again.", error)
-        return []
+        return _SoFar()
+    if about.get("version", 1) > _CHECKPOINT_VERSION:
+        raise NewerFormatError(f"The checkpoint {path} has a newer format. Upgrade acmap, or remove it.")
     if about["engine"] != engine:
         log.warning("The checkpoint %s was made in another precision; starting the run again.", path)
-        return []
+        return _SoFar()
     state = unpack(about["state"], tensors)
     if not state:  # A method that remembers nothing cannot be restored, but it can be taught again.
-        return []
-    method.load_state(state)
+        return _SoFar()
+    restore(method, state)
     method.bench.bill = Bill(**about["bill"])
-    return [TaskResult(**task) for task in about["tasks"]]
+    return _SoFar([TaskResult(**task) for task in about["tasks"]], about.get("warnings", []), about.get("hardware", []))

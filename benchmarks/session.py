@@ -1,13 +1,8 @@
 """Turning a planned run back into tasks and a method, with one backbone and cache for all runs of a process."""
 
 import platform
-import re
-from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from importlib import metadata
-from pathlib import Path
-
-import torch
 
 from acmap.benchmarks.inputs import DatasetKey
 from acmap.benchmarks.jobs import Resources, Setup
@@ -18,38 +13,54 @@ from acmap.datasets.splits import Split
 from acmap.datasets.tasks import Selection, TaskData, make_tasks
 from acmap.engine.backbone.weights import weights_at_hand
 from acmap.engine.cache import Cache
+from acmap.engine.devices import describe_hardware
 from acmap.engine.protocol import Backend
-from acmap.engine.settings import Encoding, take
+from acmap.engine.settings import Encoding
 from acmap.engine.workbench import Workbench
 from acmap.methods.base import Method, create
 from acmap.methods.registry import find_method
+from acmap.support.documents import take, take_stored
 from acmap.support.errors import UserError
+
+_MOST_ENGINES = 2
 
 
 class Session:
-    def __init__(self, resources: Resources, datasets: dict[DatasetKey, Dataset] | None = None) -> None:
-        self.resources = resources
+    def __init__(
+        self, resources: Resources, datasets: dict[DatasetKey, Dataset] | None = None, sharing: int = 1
+    ) -> None:
+        """`sharing` is the number of workers on this one's device."""
+        self.resources, self.sharing = resources, sharing
         self.cache = Cache(resources.cache, resources.machine.cache_gb * 1e9)
         self.engines: dict[tuple[str, Encoding], Backend] = {}
+        self.fresh_since = 0.0  # Set for forced work, which takes nothing from the cache of earlier sweeps.
         self._datasets = dict(datasets or {})
+        self._cut = lru_cache(4)(self._make_tasks)
 
     def tasks(self, setup: Setup) -> list[TaskData]:
-        run, key = setup.run, (setup.dataset_source, setup.skip_bad_images)
+        run, key = setup.run, setup.dataset_key
         if key not in self._datasets:
-            self._datasets[key] = open_dataset(key[0], self.resources.data, skip_bad_images=key[1])
+            self._datasets[key] = open_dataset(key[0], self.resources.data, reading=key[1])
         _require_unchanged(f"The dataset {key[0]}", self._datasets[key].fingerprint, run.dataset.fingerprint)
-        return make_tasks(self._datasets[key], Split.parse(run.split), run.seed, take(Selection, run.protocol))
+        return self._cut(key, run.split, run.seed, take(Selection, run.protocol))
 
-    def method(self, setup: Setup) -> Method:
+    def method(self, setup: Setup, *, to_time: bool = False) -> Method:
         """One that has learned nothing yet."""
-        found = find_method(setup.method_source)
-        _require_unchanged(f"The method {found.source}", found.code, setup.run.method.code)
-        bench = Workbench(self.engine(setup), self.cache, setup.run.seed)
-        return create(found.kind, self._settings(found.kind, setup), bench)
+        found, run = find_method(setup.method_source), setup.run
+        _require_unchanged(
+            f"The method {found.source}", (found.code, found.kind.version), (run.method.code, run.method.version)
+        )
+        # Cached work is charged at the time that it took, so it must be this hardware's.
+        self.cache.salt = f"{self.environment(setup).hardware} {self.fresh_since}"
+        bench = Workbench(self.engine(setup), self.cache, run.seed, setup.tasks, f"{found.code} {found.kind.version}")
+        others = found.kind.timing_settings if to_time else {}
+        return create(found.kind, take_stored(found.kind.Settings, {**run.method.settings, **others}), bench)
 
     def engine(self, setup: Setup) -> Backend:
         key = setup.run.backbone.fingerprint, take(Encoding, setup.run.protocol)
         if key not in self.engines:
+            if len(self.engines) >= _MOST_ENGINES:
+                del self.engines[next(iter(self.engines))]
             self.engines[key] = self._load_engine(setup, key[1])
         return self.engines[key]
 
@@ -60,20 +71,23 @@ class Session:
 
     def environment(self, setup: Setup) -> Environment:
         engine = self.engine(setup)
-        return Environment(hardware=describe_hardware(engine.device), precision=engine.precision, versions=_versions())
+        hardware = describe_hardware(engine.device) + f", shared by {self.sharing} jobs" * (self.sharing > 1)
+        return Environment(
+            hardware=hardware, precision=engine.precision, versions=_versions(), notes=list(engine.notes)
+        )
 
-    def _settings(self, kind: type[Method], setup: Setup) -> Method.Settings:
-        return take(kind.Settings, setup.run.method.settings)
+    def _make_tasks(self, key: DatasetKey, split: str, seed: int, selection: Selection) -> list[TaskData]:
+        return make_tasks(self._datasets[key], Split.parse(split), seed, selection)
 
     def _load_engine(self, setup: Setup, encoding: Encoding) -> Backend:
-        from acmap.engine.torch_engine import Engine  # timm and peft take seconds to import, and a plan needs neither.
+        from acmap.engine.checks import checked_engine  # timm and peft take seconds to import; a plan needs neither.
 
         backbone = setup.run.backbone
         weights = weights_at_hand(backbone.name)
         if weights is None:
             raise UserError(f"The weights of {backbone.name} are not on this node. Put HF_HOME on a shared disk.")
         _require_unchanged(f"The backbone {backbone.name}", weights.fingerprint, backbone.fingerprint)
-        return Engine.load(weights, encoding, self.resources.machine)
+        return checked_engine(weights, encoding, self.resources.machine)
 
 
 @cache
@@ -82,17 +96,6 @@ def _versions() -> dict[str, str]:
     return {"python": platform.python_version(), **{name: metadata.version(name) for name in packages}}
 
 
-@cache
-def describe_hardware(device: torch.device) -> str:
-    if device.type == "cuda":
-        return torch.cuda.get_device_name(device)
-    name = platform.processor() or platform.machine()
-    with suppress(OSError):
-        if found := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
-            name = found[1]
-    return f"{name}, {'MPS' if device.type == 'mps' else f'{torch.get_num_threads()} thread(s)'}"
-
-
-def _require_unchanged(what: str, found: str, planned: str) -> None:
+def _require_unchanged(what: str, found: object, planned: object) -> None:
     if found != planned:
         raise UserError(f"{what} has changed since the sweep was planned. Run the sweep again.")

@@ -1,11 +1,13 @@
 """Suite files: what to run. docs/suites.md describes each key."""
 
+import itertools
+import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, StrictInt, field_validator
 
 from acmap.datasets.sources import resolve_source, source_name
 from acmap.datasets.splits import Split
@@ -36,9 +38,11 @@ def _split_name(text: str) -> str:
 
 
 OneOrMore = BeforeValidator(_as_list)
-Splits = Annotated[list[Annotated[str, AfterValidator(_split_name)]], OneOrMore]
+SplitName = Annotated[str, AfterValidator(_split_name)]
+Splits = Annotated[list[SplitName], OneOrMore]
 Names = Annotated[list[str], OneOrMore]
 Number = Annotated[StrictInt, Field(ge=1)]
+Label = Annotated[str, Field(min_length=1, max_length=200)]
 
 
 class DatasetEntry(Typed):
@@ -54,11 +58,33 @@ class OnDatasets(Typed):
         return self.datasets is None or source in self.datasets
 
 
+class BackboneEntry(Typed):
+    name: str
+    label: Label | None = None
+    settings: dict[str, Any] = Field(default_factory=dict)
+
+
 class MethodEntry(OnDatasets):
     name: str
-    label: Annotated[str, Field(min_length=1, max_length=200)] | None = None
+    label: Label | None = None
     settings: dict[str, Any] = Field(default_factory=dict)
+    grid: dict[str, Annotated[list[Any], OneOrMore, Field(min_length=1)]] = Field(default_factory=dict)
+    splits: Splits | None = None
+    backbones: Names | None = None
     timed: bool = True
+
+    @property
+    def grid_size(self) -> int:
+        return math.prod(map(len, self.grid.values()))
+
+    @property
+    def points(self) -> list[dict[str, Any]]:
+        """Each combination of the grid's values; without a grid, one that sets nothing."""
+        return [dict(zip(self.grid, values, strict=True)) for values in itertools.product(*self.grid.values())]
+
+    def runs_with(self, source: str, split: str, backbone: BackboneEntry) -> bool:
+        on_backbone = self.backbones is None or bool({backbone.name, backbone.label} & set(self.backbones))
+        return self.applies_to(source) and on_backbone and (self.splits is None or split in self.splits)
 
 
 class TimingEntry(OnDatasets):
@@ -84,7 +110,9 @@ class DriftEntry(OnDatasets):
 
 class Suite(Typed):
     extends: str | None = None
+    note: str | None = None
     backbone: str = PAPER_BACKBONE
+    backbones: Annotated[list[BackboneEntry], BeforeValidator(_as_entries)] = Field(default_factory=list)
     seeds: Annotated[list[Annotated[StrictInt, Field(ge=0, le=MAX_SEED)]], OneOrMore, Field(min_length=1)] = Field(
         default_factory=lambda: [DEFAULT_SEED]
     )
@@ -95,6 +123,22 @@ class Suite(Typed):
     timing: TimingEntry | None = None
     landscape: LandscapeEntry | None = None
     drift: DriftEntry | None = None
+    _folder: Path = PrivateAttr(default_factory=Path)
+    _unchosen: list[MethodEntry] = PrivateAttr(default_factory=list)
+
+    @property
+    def folder(self) -> Path:
+        """Where the paths in its settings start."""
+        return self._folder
+
+    @property
+    def unchosen(self) -> list[MethodEntry]:
+        """The methods that it was narrowed away from."""
+        return self._unchosen
+
+    @property
+    def every_backbone(self) -> list[BackboneEntry]:
+        return self.backbones or [BackboneEntry(name=self.backbone)]
 
     def splits_of(self, dataset: DatasetEntry) -> list[str]:
         if not (dataset.splits or self.splits):
@@ -117,6 +161,11 @@ def load_suite(path: Path) -> Suite:
 def build_suite(values: dict[str, Any], where: str, folder: Path = Path()) -> Suite:
     """A checked suite whose paths are absolute. Those in `values` are relative to `folder`."""
     suite = validate(Suite, _with_base(values, where), where)
+    suite._folder = folder.absolute()
+    if "backbone" in values and "backbones" in values:
+        raise UserError(f"{where}: give backbone or backbones, not both.")
+    known = {each.name: anchor(each.name, folder) for each in suite.every_backbone}
+    known |= {each.label: each.label for each in suite.backbones if each.label}
     datasets = [entry.model_copy(update={"name": resolve_source(entry.name, folder)}) for entry in suite.datasets]
 
     def anchored(entry: OnDatasets | None) -> Any:
@@ -126,11 +175,18 @@ def build_suite(values: dict[str, Any], where: str, folder: Path = Path()) -> Su
         sources = [by_name.get(squash(name)) or resolve_source(name, folder) for name in entry.datasets]
         return entry.model_copy(update={"datasets": sources})
 
+    def method(entry: MethodEntry) -> Any:
+        if absent := [name for name in entry.backbones or [] if name not in known]:
+            raise UserError(f"{where}: {entry.name}: {unknown('backbone', absent[0], known)}")
+        backbones = entry.backbones and [known[name] for name in entry.backbones]
+        return anchored(entry).model_copy(update={"name": anchor_method(entry.name, folder), "backbones": backbones})
+
     return suite.model_copy(
         update={
             "backbone": anchor(suite.backbone, folder),
+            "backbones": [entry.model_copy(update={"name": known[entry.name]}) for entry in suite.backbones],
             "datasets": datasets,
-            "methods": [anchored(m).model_copy(update={"name": anchor_method(m.name, folder)}) for m in suite.methods],
+            "methods": [method(entry) for entry in suite.methods],
             **{key: anchored(getattr(suite, key)) for key in ("timing", "landscape", "drift")},
         }
     )
@@ -174,5 +230,11 @@ def narrow(
     variants = [] if methods else suite.methods
     for source in map(anchor_method, methods):
         variants += [entry for entry in suite.methods if same_method(entry.name, source)] or [MethodEntry(name=source)]
-    changes = {"datasets": chosen, "methods": variants, "seeds": list(seeds) or suite.seeds}
-    return validate(Suite, {**dict(suite), **changes, "backbone": anchor(backbone or suite.backbone)}, "Bad option")
+    changes: dict[str, Any] = {"datasets": chosen, "methods": variants, "seeds": list(seeds) or suite.seeds}
+    if backbone:
+        its_entries = [each for each in suite.backbones if backbone == each.label or anchor(backbone) == each.name]
+        changes |= {"backbone": anchor(backbone), "backbones": its_entries}
+    narrowed = validate(Suite, {**dict(suite), **changes}, "Bad option")
+    narrowed._folder = suite.folder
+    narrowed._unchosen = [entry for entry in (*suite.unchosen, *suite.methods) if entry not in variants]
+    return narrowed

@@ -1,4 +1,4 @@
-"""The datasets known by name. The paper's five are the splits that APER's authors distribute."""
+"""The datasets known by name. All but CIFAR-100 and digits are the splits that APER's authors distribute."""
 
 import os
 from dataclasses import dataclass
@@ -22,6 +22,7 @@ class Entry:
     folders: tuple[str, ...]
     counts: tuple[int, int, int]  # classes, training images, test images
     aliases: tuple[str, ...] = ()
+    needs_browser: bool = False
 
 
 CATALOGUE = {
@@ -75,6 +76,28 @@ CATALOGUE = {
             "a9c37bde6105a2516c900b0c33a437c1",
             ("vtab", "vtab-cil"),
             (50, 1_796, 8_619),
+        ),
+        Entry(
+            "objectnet",
+            "ObjectNet",
+            "objnet.tgz",
+            "https://entuedu-my.sharepoint.com/:u:/g/personal/n2207876b_e_ntu_edu_sg/"
+            "EZFv9uaaO1hBj7Y40KoCvYkBnuUZHnHnjMda6obiDpiIWw?e=4n8Kpy",
+            "63ff7443a47bd682016a8ec59b8cc1bc",
+            ("objectnet",),
+            (200, 26_509, 6_628),
+            ("objnet",),
+            needs_browser=True,
+        ),
+        Entry(
+            "omnibenchmark",
+            "OmniBenchmark",
+            "omnibenchmark.zip",
+            _DRIVE + "1AbCP3zBMtv_TDXJypOCnOgX8hJmvJm3u",
+            "f1c30808a707f9197c6c811ea52e5cbb",
+            ("omnibenchmark",),
+            (300, 89_697, 5_985),
+            ("omni",),
         ),
     )
 }

@@ -8,8 +8,8 @@ from acmap.datasets.archives import is_web_page, unpack
 from acmap.datasets.catalogue import CATALOGUE, Entry
 from acmap.datasets.readers.walking import entries
 from acmap.support.documents import Typed, read_toml, validate
-from acmap.support.errors import UserError, describe
-from acmap.support.files import file_digest
+from acmap.support.errors import UserError
+from acmap.support.files import file_digest, writing_in
 from acmap.support.names import pick
 from acmap.support.terminal import log, progress_bars
 
@@ -34,7 +34,9 @@ def fetch(entry: Entry, data: Path) -> Path:
     """The dataset's folder: as it is, unpacked from an archive that is there, or downloaded."""
     if folder := find_folder(entry, data):
         return folder
-    data.mkdir(parents=True, exist_ok=True)
+    with writing_in(data, "--data-dir"):
+        data.mkdir(parents=True, exist_ok=True)
+        (data / f".{entry.name}.lock").touch()
     with FileLock(data / f".{entry.name}.lock"):
         if folder := find_folder(entry, data):
             return folder
@@ -63,12 +65,9 @@ def _download(entry: Entry, source: Source, archive: Path) -> None:
             f"Try again, or get {source.url} with a browser and save it as {archive}"
         )
 
-    # gdown keeps a partial file beside this one, and goes on from it.
-    unchecked = archive.with_name(f"{archive.name}.download")
-    log.info("Downloading %s from %s", entry.title, source.url)
-    with progress_bars() as bars:
-        bar = bars.add_task(entry.archive, total=None)
-        try:
+    def transfer() -> None:
+        with progress_bars() as bars:
+            bar = bars.add_task(entry.archive, total=None)
             gdown.download(
                 source.url,
                 str(unchecked),
@@ -79,8 +78,23 @@ def _download(entry: Entry, source: Source, archive: Path) -> None:
                 retries=2,
                 progress=lambda done, total: bars.update(bar, completed=done, total=total),
             )
-        except (gdown.exceptions.DownloadError, requests.RequestException, OSError) as error:
-            raise failure(describe(error)) from None
+
+    if entry.needs_browser and source.url == entry.url:
+        raise UserError(f"{entry.title} can only be fetched with a browser. Get {source.url} and save it as {archive}")
+    unchecked = archive.with_name(f"{archive.name}.download")  # gdown keeps a partial file beside this one.
+    log.info("Downloading %s from %s", entry.title, source.url)
+    try:
+        try:
+            transfer()
+        except gdown.exceptions.DownloadError as error:
+            if "byte range" not in str(error):
+                raise
+            log.info("The server cannot go on from the middle of a file, so the download starts again.")
+            for partial in archive.parent.glob(f"{unchecked.name}*"):
+                partial.unlink()
+            transfer()
+    except (gdown.exceptions.DownloadError, requests.RequestException, OSError) as error:
+        raise failure(" ".join(str(error).partition("You may still")[0].split()).rstrip(".")) from None
     found = file_digest(unchecked, "md5")
     if found != source.md5.lower():
         cause = f"the checksum is {found}, not {source.md5}"

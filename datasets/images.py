@@ -1,5 +1,6 @@
 """Images as references: pixels are read only when a batch needs them."""
 
+import io
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,7 +8,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from acmap.datasets.decoding import decode
+from acmap.datasets.decoding import decode, decode_stream
 from acmap.support.files import digest
 
 
@@ -16,9 +17,10 @@ class FileSample:
     path: str
     digest: str
     as_papers_do: bool = False
+    content: str = ""  # the file's own digest, if it is to be held to one
 
     def read(self) -> Image.Image:
-        return decode(Path(self.path), as_papers_do=self.as_papers_do)
+        return decode(Path(self.path), as_papers_do=self.as_papers_do, content=self.content)
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,20 +39,40 @@ class PackedSample:
             return Image.frombytes("RGB", (self.side, self.side), file.read(length))
 
 
-Sample = FileSample | PackedSample
+@dataclass(frozen=True, slots=True)
+class EmbeddedSample:
+    """One of many image files that lie end to end in a larger one."""
+
+    path: str
+    digest: str
+    start: int
+    length: int
+
+    def read(self) -> Image.Image:
+        with Path(self.path).open("rb") as file:
+            file.seek(self.start)
+            return decode_stream(io.BytesIO(file.read(self.length)), Path(self.path))
+
+
+Sample = FileSample | PackedSample | EmbeddedSample
+SAMPLE_KINDS: dict[str, type[Sample]] = {kind.__name__: kind for kind in (FileSample, PackedSample, EmbeddedSample)}
 
 
 class Images:
     """An ordered set of images, named by their content."""
 
-    def __init__(self, samples: Iterable[Sample]) -> None:
+    def __init__(self, samples: Iterable[Sample], *, is_excerpt: bool = False) -> None:
         self.samples = tuple(samples)
+        self.is_excerpt = is_excerpt  # picked from another set, and so unlikely to be asked for by another run
 
     def __len__(self) -> int:
         return len(self.samples)
 
     def __getitem__(self, positions: Iterable[int]) -> "Images":
-        return Images(self.samples[position] for position in positions)
+        return Images((self.samples[position] for position in positions), is_excerpt=True)
+
+    def __add__(self, other: "Images") -> "Images":
+        return Images(self.samples + other.samples)
 
     @cached_property
     def key(self) -> str:

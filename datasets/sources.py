@@ -1,6 +1,5 @@
 """Opening a dataset by name or path."""
 
-import os
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -11,8 +10,11 @@ from acmap.datasets.catalogue import CATALOGUE, DIGITS, NAMES, Entry, known_name
 from acmap.datasets.images import Dataset, FileSample, Sample
 from acmap.datasets.readers.folders import Survey, survey_folder
 from acmap.datasets.readers.packed import find_cifar, load_cifar, load_digits
+from acmap.datasets.readers.table_files import TABLE_SUFFIXES
+from acmap.datasets.sampling import hold_out
+from acmap.datasets.tasks import Reading
 from acmap.support.errors import UserError
-from acmap.support.files import remembered_digest
+from acmap.support.files import existing, remembered_digest, writing_in
 from acmap.support.names import composed, unknown
 
 
@@ -20,14 +22,20 @@ def resolve_source(text: str, relative_to: Path = Path()) -> str:
     """A catalogue name, or an absolute path that exists."""
     if name := known_name(text):
         return name
-    path = relative_to / os.path.expanduser(text)  # noqa: PTH111 (Path.expanduser raises on an unknown user)
-    if text.strip() and os.path.exists(path):  # noqa: PTH110 (Path.exists raises on an impossible name)
-        return os.path.abspath(path)  # noqa: PTH100 (a link keeps its own name)
-    raise UserError(f"{unknown('dataset', text, NAMES)} Nor is there a folder or archive at {str(path)!r}.")
+    if path := existing(text, relative_to):
+        return str(path)
+    raise UserError(f"{unknown('dataset', text, NAMES)} Nor is there a folder or file at {str(relative_to / text)!r}.")
 
 
 def source_name(source: str) -> str:
-    return source if source in NAMES else composed(archive_stem(Path(source)))
+    path = Path(source)
+    if _is_table(path):  # labels.csv says less than its folder does
+        return composed(path.parent.name)
+    return source if source in NAMES else composed(archive_stem(path))
+
+
+def _is_table(path: Path) -> bool:
+    return path.suffix.casefold() in TABLE_SUFFIXES and path.is_file()
 
 
 def is_present(source: str, data: Path) -> bool:
@@ -39,47 +47,64 @@ def source_folder(source: str, data: Path) -> Path:
     if source in CATALOGUE:
         return download.fetch(CATALOGUE[source], data)
     path = Path(source)
+    if path.is_dir() or _is_table(path):
+        return path if path.is_dir() else path.parent
     require_folder_or_archive(path)
-    if path.is_dir():
-        return path
     folder = data / "unpacked" / remembered_digest(path)[:20]
     if not folder.exists():
-        unpack(path, folder)
+        with writing_in(data, "--data-dir"):
+            unpack(path, folder)
     return folder
 
 
-def open_dataset(source: str, data: Path, *, skip_bad_images: bool = False) -> Dataset:
-    return _read(
-        source, data, lambda survey: survey.require_usable(source_name(source), skip_bad_images=skip_bad_images)
-    )
+def open_dataset(source: str, data: Path, *, skip_bad_images: bool = False, reading: Reading | None = None) -> Dataset:
+    reading = reading or Reading(skip_bad_images=skip_bad_images)
+
+    def check(survey: Survey) -> None:
+        survey.require_usable(source_name(source), skip_bad_images=reading.skip_bad_images)
+
+    return _read(source, data, reading, check)
 
 
-def inspect_source(source: str, data: Path) -> tuple[Dataset, list[str]]:
+def inspect_source(source: str, data: Path, reading: Reading | None = None) -> tuple[Dataset, list[str]]:
     """What can be read of it, and every problem. It downloads nothing."""
     if not (is_present(source, data) or (data / CATALOGUE[source].archive).exists()):
         raise UserError(f"{source} is not in {data}. Get it with `acmap data fetch {source}`.")
     problems: list[str] = []
-    return _read(source, data, lambda survey: problems.extend(survey.bad_classes + survey.bad_images)), problems
+    dataset = _read(source, data, reading or Reading(), lambda s: problems.extend(s.bad_classes + s.bad_images))
+    return dataset, problems
 
 
-def _read(source: str, data: Path, check: Callable[[Survey], None]) -> Dataset:
+def _read(source: str, data: Path, reading: Reading, check: Callable[[Survey], None]) -> Dataset:
     if source == DIGITS:
-        return load_digits()
+        return scored_on(load_digits(), reading)
     name, folder = source_name(source), source_folder(source, data)
     if cifar := find_cifar(folder):
-        dataset = load_cifar(cifar, name)
+        dataset = scored_on(load_cifar(cifar, name, with_test=reading.evaluate_on == "test"), reading)
     else:
-        survey = survey_folder(folder, as_papers_do=source in CATALOGUE)
+        if _is_table(Path(source)) and not reading.labels:
+            reading = reading.model_copy(update={"labels": (source,)})
+        survey = survey_folder(folder, as_papers_do=source in CATALOGUE, reading=reading)
         check(survey)
         dataset = survey.as_dataset(name)
     if source in CATALOGUE:
-        return _compare_with_standard(dataset, CATALOGUE[source], folder)
+        return _compare_with_standard(dataset, CATALOGUE[source], folder, reading)
     return replace(dataset, standard=None)
 
 
-def _compare_with_standard(dataset: Dataset, entry: Entry, folder: Path) -> Dataset:
-    if dataset.counts != entry.counts:
-        difference = f"its classes, training and test images number {dataset.counts}, not {entry.counts}"
+def scored_on(dataset: Dataset, reading: Reading) -> Dataset:
+    """For data that comes as arrays, with a test split and no other."""
+    if reading.evaluate_on == "test":
+        return dataset
+    parts = [hold_out(samples, reading.val_share) for samples in dataset.train]
+    return replace(dataset, train=[part[1] for part in parts], test=[part[0] for part in parts])
+
+
+def _compare_with_standard(dataset: Dataset, entry: Entry, folder: Path, reading: Reading) -> Dataset:
+    classes, train, scored = dataset.counts
+    counts = dataset.counts if reading.evaluate_on == "test" else (classes, train + scored, entry.counts[2])
+    if counts != entry.counts:
+        difference = f"its classes, training and test images number {counts}, not {entry.counts}"
     elif dataset.standard is False or download.came_from_other_archive(entry, folder):
         difference = "its checksum differs"
     else:

@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, ConfigDict, Field, StrictInt, field_validator
 
+from acmap.datasets.class_orders import resolve_order
 from acmap.datasets.images import Dataset, Images, Sample
+from acmap.datasets.readers.patterns import compile_layout
 from acmap.datasets.sampling import fixed_partition
 from acmap.datasets.splits import Split, class_order
-from acmap.support.documents import Typed
+from acmap.support.documents import Added, Typed
 from acmap.support.errors import UserError
 
 
@@ -24,14 +26,37 @@ NoLimit = BeforeValidator(_unlimited)
 Limit = Annotated[Annotated[int, Field(ge=1)] | None, NoLimit]
 
 
-class Selection(Typed):
+def _as_tuple(value: Any) -> Any:
+    return (value,) if isinstance(value, str) else value
+
+
+class Reading(Typed):
+    """How files become a dataset."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    skip_bad_images: bool = False
+    layout: Annotated[str | None, Added()] = None
+    labels: Annotated[tuple[str, ...] | None, BeforeValidator(_as_tuple), Added()] = None
+    label_column: Annotated[str | None, Added()] = None
+    evaluate_on: Annotated[Literal["test", "val"], Added(was="test")] = "test"
+    val_share: Annotated[float, Added(was=0.2)] = Field(0.2, gt=0, lt=1)
+
+    @field_validator("layout")
+    @classmethod
+    def _compiles(cls, layout: str | None) -> str | None:
+        return layout if layout is None or compile_layout(layout) else None
+
+
+class Selection(Reading):
     """Which classes and images a run uses."""
 
     shuffle: bool = True
     max_classes: Limit = None
     train_per_class: Limit = None
     test_per_class: Limit = None
-    skip_bad_images: bool = False
+    class_order: Annotated[tuple[StrictInt | str, ...] | str | None, Added()] = None  # A plan turns it into names.
+    shots: Annotated[Limit, Added()] = None
 
 
 @dataclass(frozen=True)
@@ -58,13 +83,21 @@ class TaskData:
     test: Labelled
 
 
+def ordered_names(dataset: Dataset, selection: Selection) -> list[str]:
+    return resolve_order(selection.class_order or (), dataset.classes, len(dataset.classes[: selection.max_classes]))
+
+
 def make_tasks(dataset: Dataset, split: Split, seed: int, selection: Selection) -> list[TaskData]:
-    order = class_order(len(dataset.classes), seed, shuffle=selection.shuffle)[: selection.max_classes]
+    order = class_order(len(dataset.classes), seed, shuffle=selection.shuffle)
+    if selection.class_order is not None:
+        order = [dataset.classes.index(name) for name in ordered_names(dataset, selection)]
+    order = order[: selection.max_classes]
     sizes = split.task_sizes(len(order))
     tasks = []
     for index, (size, end) in enumerate(zip(sizes, accumulate(sizes), strict=True)):
         chosen = order[end - size : end]
         train = [fixed_partition(dataset.train[c], selection.train_per_class)[0] for c in chosen]
+        train = [fixed_partition(samples, selection.shots)[0] for samples in train] if index else train
         test = [fixed_partition(dataset.test[c], selection.test_per_class)[0] for c in chosen]
         names = [dataset.classes[c] for c in chosen]
         tasks.append(TaskData(index, end - size, names, Labelled.from_classes(train), Labelled.from_classes(test)))

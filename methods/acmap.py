@@ -11,6 +11,7 @@ from acmap.engine.adapters.adapter import Adapter
 from acmap.engine.settings import Recipe
 from acmap.engine.task import Inputs, Task
 from acmap.methods.base import Method
+from acmap.methods.parts import paper
 from acmap.methods.parts.heads import WithHead, make_head
 
 
@@ -21,9 +22,16 @@ class ACMap(Method):
         early_stop: Annotated[Annotated[int, Field(ge=0)] | None, NoLimit] = 10
 
     title = "ACMap"
+    citation = "Fukuda, Kera and Kawamoto, CVPR 2025"
+    verified = paper.PARITY
+    departures = (
+        "Four faults of the authors' released code are mended: its last task is never learned, its class ranges are "
+        "wrong when B differs from Inc, it does not map at task L, and it tests with dropout on."
+    )
     complexity = "O(1)"
+    passes = "1"
     plan = "exact"
-    variant_keys: ClassVar = (*Method.variant_keys, "initial_weight_replacement", "centroid_mapping", "early_stop")
+    variant_keys: ClassVar = (*Method.variant_keys, *paper.ABLATED)
     remembers = ("tasks", "start", "merged", "earlier_merged", "originals", "prototypes", "head")
 
     def setup(self) -> None:
@@ -39,7 +47,7 @@ class ACMap(Method):
         self.tasks += 1
         last_to_merge = torch.inf if self.settings.early_stop is None else max(self.settings.early_stop, 1)
         if self.tasks <= last_to_merge:
-            self._merge(task)
+            self._train_and_merge(task)
         self.head.observe(self.bench, task, [self.merged])
         if self.tasks <= last_to_merge and self.settings.centroid_mapping:
             self._map_and_add(task)
@@ -48,12 +56,15 @@ class ACMap(Method):
         if self.tasks == last_to_merge:  # Nothing trains or maps from here on.
             self.start, self.earlier_merged, self.originals = None, [], []
 
-    def _merge(self, task: Task) -> None:
+    def _train_and_merge(self, task: Task) -> None:
         start = self.start or self.bench.fresh_adapter(task, self.settings)
         self.newest = self.bench.train(task, start, self.settings)
         self.start = self.newest if self.tasks == 1 and self.settings.initial_weight_replacement else start
-        share = 1 / self.tasks
-        self.merged = Adapter.mix([self.merged, self.newest], [1 - share, share]) if self.merged else self.newest
+        self.merged = self.merge(self.merged, self.newest) if self.merged else self.newest
+
+    def merge(self, merged: Adapter, newest: Adapter) -> Adapter:
+        """The merged adapter after task `self.tasks`, from the second on. The paper's rule is the running mean."""
+        return Adapter.mix([merged, newest], [1 - 1 / self.tasks, 1 / self.tasks])
 
     def _map_and_add(self, task: Task) -> None:
         """Shift each old task's prototypes as far as the new task's centroid moved between the two adapters."""
@@ -76,5 +87,5 @@ class ACMap(Method):
             *([] if settings.initial_weight_replacement else ["no IR"]),
             *([] if settings.centroid_mapping else ["no CM"]),
             f"L={'∞' if settings.early_stop is None else settings.early_stop}",
-            *(trait for trait in super().traits(settings) if "=" not in trait),
+            *cls._changed(settings, tuple(key for key in cls.variant_keys if key not in paper.ABLATED)),
         ]

@@ -16,7 +16,10 @@ class APER(Method):
         pass
 
     title = "APER"
+    citation = "Zhou et al., IJCV 2024"
+    verified = paper.PARITY
     complexity = "O(1)"
+    passes = "2"
     plan = "exact"
     dataset_settings = paper.FIRST_TASK
     remembers = ("adapter", "prototypes", "head")

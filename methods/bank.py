@@ -1,38 +1,53 @@
 """ACMap-Bank, this project's extension: one ACMap for each domain, and a router that picks among them."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 import torch
 from pydantic import Field
 from torch import Tensor
 
+from acmap.datasets.tasks import Limit
 from acmap.engine.adapters.adapter import Adapter
 from acmap.engine.task import Inputs, Task
 from acmap.methods.acmap import ACMap
+from acmap.methods.acmap_plus import ACMapPlus
 from acmap.methods.base import Method
+from acmap.methods.parts import paper
 from acmap.methods.parts.router import Router
+from acmap.support.documents import Added, take
 
 
 class ACMapBank(Method):
     class Settings(ACMap.Settings):
         max_adapters: int = Field(8, ge=1)
-        max_gap: float = 0.3  # from tools/bank_threshold.py
+        max_gap: float = 0.3  # from docs/scripts/bank_threshold.py
+        members: Annotated[Literal["plus", "acmap"], Added(was="acmap")] = "plus"
+        plus_lr: Annotated[float, Added(was=1e-3)] = Field(1e-3, gt=0)  # AdamW's; `lr` is for ACMap's SGD
+        new_member_from: Annotated[Literal["last", "first", "nothing"], Added(was="nothing")] = "last"
+        route_after: Annotated[Limit, Added(was=None)] = 4  # blocks
 
     title = "ACMap-Bank"
+    citation = "this project's own"
+    verified = "it equals its member on one domain, and routes made-up domains"
     complexity = "O(1)"
+    passes = "1 to 1.33"
     plan = "rough"  # The number of adapters depends on the images; a plan counts one.
-    variant_keys: ClassVar = ACMap.variant_keys
+    variant_keys: ClassVar = (*ACMap.variant_keys, "members")
     remembers = ("router",)
 
     def setup(self) -> None:
-        self.members: list[ACMap] = []
-        self.router = Router(self.bench, self.settings.max_gap, self.settings.max_adapters)
+        settings = self.settings
+        self.members: list[ACMap | ACMapPlus] = []
+        self.router = Router(self.bench, settings.max_gap, settings.max_adapters, settings.route_after)
 
     def learn(self, task: Task) -> None:
         domain = self.router.admit(task)
         if domain == len(self.members):
-            self.members.append(ACMap(self.settings, self.bench))
+            member, parent = self._new_member(), self.settings.new_member_from
+            if self.members and parent != "nothing":
+                member.start = self.members[0 if parent == "first" else -1].merged
+            self.members.append(member)
         self.members[domain].learn(task)
 
     def score(self, images: Inputs) -> Tensor:
@@ -55,7 +70,7 @@ class ACMapBank(Method):
 
     def load_state(self, state: Mapping[str, Any]) -> None:
         super().load_state(state)
-        self.members = [ACMap(self.settings, self.bench) for _ in state["members"]]
+        self.members = [self._new_member() for _ in state["members"]]
         for member, member_state in zip(self.members, state["members"], strict=True):
             member.load_state(member_state)
 
@@ -64,4 +79,13 @@ class ACMapBank(Method):
 
     @classmethod
     def traits(cls, settings: Any) -> list[str]:
-        return ACMap.traits(settings)
+        return ACMap.traits(settings) if settings.members == "acmap" else cls._changed(settings, Method.variant_keys)
+
+    @classmethod
+    def idle_keys(cls, settings: Any) -> set[str]:
+        return {"lr", *paper.ABLATED} if settings.members == "plus" else {"plus_lr"}
+
+    def _new_member(self) -> ACMap | ACMapPlus:
+        if self.settings.members == "acmap":
+            return ACMap(self.settings, self.bench)
+        return ACMapPlus(take(ACMapPlus.Settings, {**dict(self.settings), "lr": self.settings.plus_lr}), self.bench)

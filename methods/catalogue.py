@@ -1,9 +1,30 @@
-"""How a method is written down: a name, or FILE.py:ClassName. Needs no torch."""
+"""The built-in methods by name, and how any method is written down. Needs no torch."""
 
-import os
 from pathlib import Path
 
+from acmap.support.files import anchored
 from acmap.support.names import squash
+
+# In the order of the tables. Each is `module:Class` in this package.
+PLACES = {
+    "finetune": "finetune:Finetune",
+    "l2p": "l2p:L2P",
+    "dualprompt": "dualprompt:DualPrompt",
+    "coda-prompt": "coda_prompt:CodaPrompt",
+    "slca": "slca:SLCA",
+    "simplecil": "simplecil:SimpleCIL",
+    "aper": "aper:APER",
+    "ease": "ease:EASE",
+    "ranpac": "ranpac:RanPAC",
+    "fecam": "fecam:FeCAM",
+    "ssiat": "ssiat:SSIAT",
+    "mos": "mos:MOS",
+    "tuna": "tuna:TUNA",
+    "acmap": "acmap:ACMap",
+    "acmap-plus": "acmap_plus:ACMapPlus",
+    "acmap-bank": "bank:ACMapBank",
+    "joint": "joint:Joint",
+}
 
 
 def split_file_source(text: str) -> tuple[str, str] | None:
@@ -16,12 +37,11 @@ def split_file_source(text: str) -> tuple[str, str] | None:
 
 def anchor_method(text: str, folder: Path = Path()) -> str:
     """A method's file becomes absolute; a name stays as it is."""
-    if parts := split_file_source(text):
-        return f"{os.path.abspath(folder / os.path.expanduser(parts[0]))}:{parts[1]}"  # noqa: PTH100, PTH111
-    return text
+    parts = split_file_source(text)
+    return f"{anchored(parts[0], folder)}:{parts[1]}" if parts else text
 
 
 def same_method(source: str, text: str) -> bool:
-    """Whether `text` names this source. A class in a file also answers to its bare name."""
+    """Whether `text` names this source. A class also answers to its bare name."""
     parts = split_file_source(source)
-    return source == text or squash(parts[1] if parts else source) == squash(text)
+    return source == text or squash(parts[1] if parts else source.partition("@")[0]) == squash(text)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors.torch
 import torch
 from PIL import Image
 from timm.models.vision_transformer import VisionTransformer
@@ -15,15 +16,19 @@ from torch import Tensor
 from acmap.datasets.images import FileSample, Images, Sample
 from acmap.datasets.tasks import Labelled
 from acmap.engine.cache import Cache
+from acmap.engine.packing import unpack
 from acmap.engine.seeds import seeded_globals
-from acmap.engine.settings import Encoding, Machine, take
+from acmap.engine.settings import Encoding, Machine
 from acmap.engine.task import Task
 from acmap.engine.torch_engine import Engine
 from acmap.engine.workbench import Workbench
-from acmap.methods.base import Method, checked_scores, create, teach
-from acmap.methods.registry import check_keys, find_method
-from acmap.methods.state import pack, unpack
+from acmap.methods.base import Method, checked_scores, create, packed_state, restore, teach
+from acmap.methods.registry import find_method, source_of
+from acmap.methods.settings import Dealer, Recipient
+from acmap.support.documents import take
 from acmap.support.errors import describe
+from acmap.support.tensor_files import without_sharing
+from acmap.support.terminal import log
 
 _TASK_SIZES = (3, 2, 1, 2)
 _SMALL = {"epochs": 2, "batch_size": 8, "rank": 4, "min_crop_area": 0.7, "projection": 200}
@@ -34,40 +39,77 @@ def check_method(method: str | type[Method], settings: Mapping[str, Any] | None 
 
     `method` is a class, a name, or "FILE.py:ClassName".
     """
-    kind = method
-    if isinstance(kind, str):
-        check_keys(settings or {}, [found := find_method(kind)], [])
-        kind = found.kind
-    chosen, engine = take(kind.Settings, {**_SMALL, **(settings or {})}), _tiny_engine()
+    found = find_method(source_of(method))
+    dealer = Dealer([recipient := Recipient(found)], [])
+    dealer.check(settings or {})
+    given, engine = dealer.deal(settings or {}, recipient).own, _tiny_engine()
+
+    def maker(**more: int) -> Callable[[], Method]:
+        chosen = take(found.kind.Settings, {**_SMALL, **more, **given})
+        return lambda: create(found.kind, chosen, Workbench(engine, Cache(), 0, len(_TASK_SIZES)))
+
+    brief, thorough = maker(), maker(epochs=40)
     with tempfile.TemporaryDirectory(prefix="acmap-") as scratch:
+        tasks, test = _made_up_data(Path(scratch))
         try:
-            _check(lambda: create(kind, chosen, Workbench(engine, Cache(), seed=0)), Path(scratch))
+            # Two epochs are too few for some methods to learn anything.
+            learns = _knows(_check(brief, tasks, test), test) or _knows(_taught(thorough(), tasks), test)
         except AssertionError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise AssertionError(describe(error)) from error
+    if not learns:
+        raise AssertionError("It is near chance on easy images. Are the columns the classes in the order learned?")
 
 
-def _check(new: Callable[[], Method], folder: Path) -> None:
-    test = Labelled.from_classes([_pictures(folder, label, "test") for label in range(sum(_TASK_SIZES))])
+def _check(new: Callable[[], Method], tasks: list[Task], test: Labelled) -> Method:
     method, twin, restored, classes = new(), new(), new(), 0
-    for index, size in enumerate(_TASK_SIZES):
-        train = Labelled.from_classes([_pictures(folder, label, "train") for label in range(classes, classes + size)])
-        task, classes = Task(index, size, train.images, torch.tensor(train.labels)), classes + size
-        for each in (method, twin, restored):
+    for task in tasks:
+        classes += task.classes
+        with method.bench.billing(0):
+            teach(method, task)
+            before = _copied_state(method)
+            scores = checked_scores(method, test.images, classes)
+        for each in (twin, restored):
             teach(each, task)
-        scores = checked_scores(method, test.images, classes)
         _require_same(scores, method, test.images, "Scoring twice gives different scores.")
+        if _copied_state(method) != before:
+            raise AssertionError("Scoring changes what it remembers, so it learns from test images.")
         _require_same(scores, twin, test.images, "Two runs with one seed give different scores.")
         _require_same(scores, restored, test.images, "Learning on from a stored state differs. Is all in `remembers`?")
-        restored = _through_storage(restored, new())
+        restored = _through_storage(restored, new)
         _require_same(scores, restored, test.images, "A restored method scores differently. Is all in `remembers`?")
     _require_same(scores, method, method.bench.decode(test.images), "Decoded images score differently from files.")
-    _require_same(
-        scores[3:5], method, test.images[[3, 4]], "An image's scores depend on the others in its batch.", 1e-3
-    )
-    if (scores.argmax(1) == torch.tensor(test.labels)).float().mean() < 2 / classes:
-        raise AssertionError("It is near chance on easy images. Are the columns the classes in the order learned?")
+    by_batch = "An image's scores depend on the others in its batch."
+    for rows in ([3, 4], [len(test.labels) - 1]):
+        _require_same(scores[rows], method, test.images[rows], by_batch, 1e-3)
+    if method.bench.bill.has_uncounted_passes:
+        log.warning("It runs a network of its own, so its passes will show as unknown. Use bench.fit and bench.encode.")
+    return method
+
+
+def _taught(method: Method, tasks: list[Task]) -> Method:
+    for task in tasks:
+        teach(method, task)
+    return method
+
+
+def _knows(method: Method, test: Labelled) -> bool:
+    """Among all classes, or, since a method may forget, among those of each image's own task."""
+    labels, task_of = torch.tensor(test.labels), torch.repeat_interleave(torch.tensor(_TASK_SIZES))
+    scores = checked_scores(method, test.images, len(task_of))
+    within_task = scores.masked_fill(task_of[labels, None] != task_of, -torch.inf)
+    overall, within = ((each.argmax(1) == labels).float().mean() for each in (scores, within_task))
+    return bool(overall >= 2 / len(task_of) or within >= 0.85)
+
+
+def _made_up_data(folder: Path) -> tuple[list[Task], Labelled]:
+    tasks, first = [], 0
+    for index, size in enumerate(_TASK_SIZES):
+        train = Labelled.from_classes([_pictures(folder, label, "train") for label in range(first, first + size)])
+        tasks.append(Task(index, size, train.images, torch.tensor(train.labels)))
+        first += size
+    return tasks, Labelled.from_classes([_pictures(folder, label, "test") for label in range(first)])
 
 
 def _require_same(
@@ -82,9 +124,14 @@ def _require_same(
         raise AssertionError(complaint)
 
 
-def _through_storage(method: Method, blank: Method) -> Method:
-    outline, tensors = pack(method.state())
-    blank.load_state(unpack(json.loads(json.dumps(outline)), {name: each.clone() for name, each in tensors.items()}))
+def _copied_state(method: Method) -> tuple[str, bytes]:
+    outline, tensors = packed_state(method)
+    return json.dumps(outline), safetensors.torch.save(without_sharing(tensors))
+
+
+def _through_storage(method: Method, new: Callable[[], Method]) -> Method:
+    outline, tensors = _copied_state(method)
+    restore(blank := new(), unpack(json.loads(outline), safetensors.torch.load(tensors)))
     return blank
 
 

@@ -24,26 +24,35 @@ class RanPAC(Method):
         projection: int = Field(10_000, ge=1, le=50_000)
 
     title = "RanPAC"
+    citation = "McDonnell et al., NeurIPS 2023"
+    verified = "against a direct solve on all the data"
+    departures = (
+        "It solves in float64, chooses the penalty on at most 5,000 images, and trains its adapter with APER's "
+        "settings. The authors resize CIFAR's test images with no crop, and pick a tuner and backbone for each dataset."
+    )
     complexity = "O(1)"
+    passes = "1"
     plan = "exact"
     plan_settings: ClassVar[Mapping[str, Any]] = {"projection": 4}
     dataset_settings = paper.FIRST_TASK
     remembers = ("adapter", "projection", "gram", "class_sums", "penalty", "weights")
 
     def setup(self) -> None:
-        size = self.settings.projection
+        size, device = self.settings.projection, self.bench.device
+        self._device = device if device.type == "cuda" else torch.device("cpu")  # MPS has no float64.
+        generator = self.bench.generator("projection")
         self.adapter: Adapter | None = None
-        self.projection = torch.randn(self.bench.width, size, generator=self.bench.generator("projection"))
-        self.gram = torch.zeros(size, size, dtype=torch.float64)
-        self.class_sums = torch.zeros(size, 0, dtype=torch.float64)
+        self.projection = torch.randn(self.bench.width, size, generator=generator).to(self._device)
+        self.gram = torch.zeros(size, size, dtype=torch.float64, device=self._device)
+        self.class_sums = torch.zeros(size, 0, dtype=torch.float64, device=self._device)
         self.penalty = 0.0
-        self.weights = torch.zeros(size, 0)
+        self.weights = torch.zeros(size, 0, device=self._device)
 
     def learn(self, task: Task) -> None:
         if self.adapter is None:
             self.adapter = self.bench.train(task, self.bench.fresh_adapter(task, self.settings), self.settings)
         features = self.bench.features(task.images, [self.adapter])[:, 0]
-        targets = functional.one_hot(task.labels, task.classes).double()
+        targets = functional.one_hot(task.labels, task.classes).double().to(self._device)
         self.class_sums = functional.pad(self.class_sums, (0, task.classes))
         for part, part_targets in zip(features.split(_MAX_IMAGES), targets.split(_MAX_IMAGES), strict=True):
             expanded = self.expand(part).double()
@@ -60,7 +69,7 @@ class RanPAC(Method):
         return self.adapter
 
     def expand(self, features: Tensor) -> Tensor:
-        return (features @ self.projection).relu()
+        return (features.to(self._device) @ self.projection).relu()
 
     def _choose_penalty(self, expanded: Tensor, targets: Tensor) -> float:
         """The one with the least squared error on a held-out fifth of this task's training images."""

@@ -1,58 +1,65 @@
-"""Finding a method: built in, from a package's entry point, or from a user's file."""
+"""Finding a method: built in, from a package's entry point, from a user's file, or a class that is at hand."""
 
-import hashlib
 import inspect
-import sys
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache
-from importlib import metadata
+from importlib import import_module, metadata
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
-from acmap.methods.acmap import ACMap
-from acmap.methods.aper import APER
-from acmap.methods.bank import ACMapBank
 from acmap.methods.base import Method
-from acmap.methods.catalogue import split_file_source
-from acmap.methods.ease import EASE
-from acmap.methods.ranpac import RanPAC
-from acmap.methods.simplecil import SimpleCIL
+from acmap.methods.catalogue import PLACES, split_file_source
 from acmap.support.documents import Typed
 from acmap.support.errors import UserError, describe
-from acmap.support.files import file_digest
+from acmap.support.live_code import class_digest
 from acmap.support.names import pick, unknown
-from acmap.support.terminal import log
+from acmap.support.user_code import code_digest, is_own, load_file, read_imported
 
 ENTRY_POINT_GROUP = "acmap.methods"
 BUILT_IN: dict[str, type[Method]] = {
-    "simplecil": SimpleCIL,
-    "aper": APER,
-    "ease": EASE,
-    "acmap": ACMap,
-    "acmap-bank": ACMapBank,
-    "ranpac": RanPAC,
+    name: getattr(import_module(f"acmap.methods.{place.partition(':')[0]}"), place.partition(":")[2])
+    for name, place in PLACES.items()
 }
 
 
 @dataclass(frozen=True)
 class Registered:
     name: str
-    source: str  # finds the method again in another process
+    source: str  # finds the method again
     kind: type[Method]
-    code: str = ""  # a digest of a user's file, so that editing it renames its runs
+    code: str = ""  # a digest of a user's code, so that editing it renames its runs
 
     @property
     def title(self) -> str:
         return vars(self.kind).get("title") or self.kind.__name__
 
-    def caption(self, settings: Typed) -> str:
-        traits = self.kind.traits(settings)
+    @property
+    def is_at_hand_only(self) -> bool:
+        """No other process can find it."""
+        return self.source in _at_hand
+
+    def caption(self, settings: Typed, marks: tuple[str, ...] = ()) -> str:
+        traits = [*self.kind.traits(settings), *marks]
         return f"{self.title} ({', '.join(traits)})" if traits else self.title
 
 
+_at_hand: dict[str, Registered] = {}
+
+
+def source_of(method: str | type[Method]) -> str:
+    """The text by which `find_method` gives this method."""
+    if isinstance(method, str):
+        return method
+    if name := next((name for name, kind in BUILT_IN.items() if kind is method), None):
+        return name
+    kind = _checked(method, getattr(method, "__name__", repr(method)))
+    source = f"{kind.__name__}@{(code := class_digest(kind))}"
+    _at_hand[source] = Registered(kind.__name__, source, kind, code)
+    return source
+
+
 def find_method(text: str) -> Registered:
+    if text in _at_hand:
+        return _at_hand[text]
     if parts := split_file_source(text):
         return _from_file(Path(parts[0]), parts[1])
     try:
@@ -62,59 +69,43 @@ def find_method(text: str) -> Registered:
     return Registered(name, name, BUILT_IN[name])
 
 
-def check_keys(
-    values: Mapping[str, Any], methods: Iterable[Registered], groups: Iterable[type[Typed]], *, quiet: bool = False
-) -> None:
-    """Refuse a key that nothing has. One that only other methods have is harmless, and is pointed out."""
-    every_group: list[type[Typed]] = [*groups, *(method.kind.Settings for method in methods)]
-    used = {key for group in every_group for key in group.model_fields}
-    valid = used | {key for kind in BUILT_IN.values() for key in kind.Settings.model_fields}
-    for key in values:
-        if key not in valid:
-            raise UserError(unknown("setting", key, valid))
-    if not quiet and (unused := [key for key in values if key not in used]):
-        log.warning("No chosen method has the setting(s) %s, so they change nothing.", ", ".join(unused))
+def entry_points() -> dict[str, metadata.EntryPoint]:
+    return {point.name: point for point in metadata.entry_points(group=ENTRY_POINT_GROUP)}
 
 
 def _from_entry_point(text: str) -> Registered:
-    points = {point.name: point for point in metadata.entry_points(group=ENTRY_POINT_GROUP)}
+    points = entry_points()
     try:
         name = pick("method", text, [*BUILT_IN, *points])
     except UserError as error:
         raise UserError(f"{error} For your own, write FILE.py:ClassName.") from None
     try:
-        kind = points[name].load()
-    except Exception as error:
-        raise UserError(f"The method {name!r} ({points[name].value}) does not load: {describe(error)}") from None
-    return Registered(name, name, _checked(kind, name), file_digest(Path(inspect.getfile(kind)))[:20])
+        loaded = points[name].load()
+    except (Exception, SystemExit) as error:
+        raise UserError(f"The method {name!r} ({points[name].value}) does not load: {describe(error)}") from error
+    kind = _checked(loaded, name)
+    file, package = Path(inspect.getfile(kind)), kind.__module__.partition(".")[0]
+
+    def belongs(module: str, path: str) -> bool:
+        return is_own(module, path) or (module.partition(".")[0] == package != "acmap" and path.endswith(".py"))
+
+    sources: dict[Path, bytes] = {}
+    modules = read_imported({kind.__module__: file}, sources, belongs)
+    return Registered(name, name, kind, code_digest(file, modules, sources))
 
 
 def _from_file(path: Path, name: str) -> Registered:
     try:
         path = path.expanduser().resolve()
-        code = path.read_bytes()
+        file = load_file(path)
     except (OSError, ValueError, RuntimeError) as error:
         raise UserError(f"Cannot read the method file {path} ({describe(error)}).") from None
-    module = _execute(path, code)
+    module = file.module
     classes = {n: v for n, v in vars(module).items() if inspect.isclass(v) and v.__module__ == module.__name__}
     if name not in classes:
         own = [n for n, kind in classes.items() if issubclass(kind, Method)]
         raise UserError(f"Write the method as {path.name}:ClassName. {unknown('class', name, own)}")
-    return Registered(name, f"{path}:{name}", _checked(classes[name], name), hashlib.sha256(code).hexdigest()[:20])
-
-
-@cache
-def _execute(path: Path, code: bytes) -> ModuleType:
-    """Run the very bytes that were hashed, never a stale .pyc."""
-    module = ModuleType(f"_acmap_user_{hashlib.sha256(code).hexdigest()[:12]}")
-    module.__file__ = str(path)
-    sys.modules[module.__name__] = module
-    sys.path.append(str(path.parent))  # Last, so that the file's neighbours can be imported but shadow nothing.
-    try:
-        exec(compile(code, str(path), "exec"), vars(module))
-    except Exception as error:
-        raise UserError(f"{path} does not import: {describe(error)}") from None
-    return module
+    return Registered(name, f"{path}:{name}", _checked(classes[name], name), file.digest)
 
 
 def _checked(kind: Any, name: str) -> type[Method]:
@@ -123,5 +114,5 @@ def _checked(kind: Any, name: str) -> type[Method]:
     if inspect.isabstract(kind):
         raise UserError(f"{name} must define {' and '.join(sorted(kind.__abstractmethods__))}.")
     if not (inspect.isclass(kind.Settings) and issubclass(kind.Settings, Typed)):
-        raise UserError(f"{name}.Settings must be a subclass of acmap.Method.Settings or acmap.Recipe.")
+        raise UserError(f"{name}.Settings must be a subclass of acmap.Method.Settings, Schedule or Recipe.")
     return kind

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from acmap.engine.task import Inputs, Task
 from acmap.methods.base import Method
+from acmap.methods.parts import paper
 from acmap.methods.parts.heads import WithHead, make_head
 
 
@@ -13,7 +14,10 @@ class SimpleCIL(Method):
         pass
 
     title = "SimpleCIL"
+    citation = "Zhou et al., IJCV 2024"
+    verified = paper.PARITY
     complexity = "O(1)"
+    passes = "1"
     plan = "exact"
     remembers = ("prototypes", "head")
 

@@ -11,23 +11,29 @@ from pathlib import Path
 from typing import NamedTuple
 
 from acmap.benchmarks.output import Folder
+from acmap.reports.choices import Choices
 from acmap.reports.collect import Collection, collect
-from acmap.reports.figures.accuracy import accuracy_curves, task_accuracies
+from acmap.reports.figures.accuracy import accuracy_curves, losses, task_accuracies
 from acmap.reports.figures.analyses import analysis_pictures
 from acmap.reports.figures.style import Picture, house_style
+from acmap.reports.figures.tuning import sensitivities
 from acmap.reports.page import Image, render_page
 from acmap.reports.pivot import Grid
-from acmap.reports.tables.accuracy import accuracy_table, describe_columns, early_stop_table, ir_cm_table
-from acmap.reports.tables.comparison import cost_table, paired_table, published_table
-from acmap.reports.tables.table import Table, as_csv, as_latex, as_markdown, as_text
+from acmap.reports.tables.accuracy import accuracy_table, early_stop_table, ir_cm_table, main_table
+from acmap.reports.tables.comparison import confusion_table, cost_table, paired_table, published_table
+from acmap.reports.tables.formats import as_csv, as_latex, as_markdown, as_text
+from acmap.reports.tables.notes import caveats, describe_columns
+from acmap.reports.tables.table import Table
 from acmap.reports.tables.timing import timing_table
+from acmap.reports.tables.tuning import tuning_table
+from acmap.reports.tuning import best_suite
 from acmap.support.errors import UserError, bullet_list
 from acmap.support.files import replacing
 from acmap.support.terminal import log
 
 _TABLE_FORMATS = {"md": as_markdown, "csv": as_csv, "tex": as_latex}
 _MANIFEST = ".acmap-files"
-_OWN_FILE = re.compile(r"(tables|figures)/[\w.-]+")
+_OWN_FILE = re.compile(r"(tables|figures)/[\w.-]+|best\.toml")
 
 
 class Built(NamedTuple):
@@ -35,27 +41,42 @@ class Built(NamedTuple):
     summary: str  # the accuracy table, for a terminal
 
 
-def build_report(folders: list[Folder], out: Path) -> Built:
-    collection = collect(folders)
+def build_report(
+    folders: list[Folder], out: Path, choices: Choices | None = None, *, all_versions: bool = False
+) -> Built:
+    collection = collect(folders, all_versions=all_versions)
     if not (collection.results or collection.gaps or collection.analyses):
         places = ", ".join(str(folder.path) for folder in folders)
         raise UserError(f"There is no readable result in {places}.{bullet_list(collection.damaged)}")
     for problem in collection.damaged:
         log.warning("Left out: %s", problem)
-    grid = Grid(collection)
+    return write_report(collection, out, choices or Choices())
+
+
+def write_report(collection: Collection, out: Path, choices: Choices) -> Built:
+    choices.apply_to(grid := Grid(collection))
     tables = all_tables(collection, grid)
     files = {f"tables/{t.name}.{end}": write(t).encode() for t in tables for end, write in _TABLE_FORMATS.items()}
+    if suite := best_suite(grid):
+        files["best.toml"] = suite.encode()
     images = _draw(collection, grid, files)
     files["index.html"] = render_page(collection, grid, tables, images).encode()
     _replace_files(out, files)
-    blocks = [f"{describe_columns([c])}\n{as_text(accuracy_table(grid.rows, [c]))}\n" for c in grid.columns]
-    return Built(out.absolute() / "index.html", "\n" + "\n".join(blocks))
+    blocks = [
+        [describe_columns([c]), as_text(accuracy_table(grid.rows, [c])), *caveats([c], grid.rows)] for c in grid.columns
+    ]
+    blocks.append([collection.about_older, f"The best settings: {out.absolute() / 'best.toml'}" * bool(suite)])
+    texts = filter(None, ("\n".join(filter(None, block)) for block in blocks))
+    return Built(out.absolute() / "index.html", "".join(f"\n{text}\n" for text in texts))
 
 
 def all_tables(collection: Collection, grid: Grid) -> list[Table]:
-    """Those that have rows, and the comparison with the paper, which says so when it has none."""
-    tables = [accuracy_table(grid.rows, grid.columns), timing_table(grid, collection.analyses)]
-    tables += [ir_cm_table(grid), early_stop_table(grid), cost_table(grid), paired_table(grid)]
+    """Those that have rows, and the comparison with the papers, which says so when it has none."""
+    accuracies = [main_table(grid), accuracy_table(grid.rows, grid.columns), ir_cm_table(grid), early_stop_table(grid)]
+    for table in accuracies:
+        table.notes += [collection.about_older] * bool(collection.older)
+    tables = [*accuracies, timing_table(grid, collection.analyses), cost_table(grid), paired_table(grid)]
+    tables += [tuning_table(grid, validation=True), tuning_table(grid, validation=False), confusion_table(grid)]
     return [*(table for table in tables if table.rows), published_table(grid)]
 
 
@@ -64,8 +85,11 @@ def all_pictures(collection: Collection, grid: Grid) -> Iterator[Picture]:
     yield from (accuracy_curves(grid, column) for column in finished)
     for kind in ("timing", "landscape", "drift"):
         for analysis in collection.analyses:
-            yield from analysis_pictures(grid, analysis) if analysis.findings.kind == kind else ()
-    yield from (task_accuracies(grid, column) for column in finished)
+            if analysis.findings.kind == kind and grid.shows(analysis.run):
+                yield from analysis_pictures(grid, analysis)
+    yield from sensitivities(grid)
+    for column in finished:
+        yield from (task_accuracies(grid, column), *losses(grid, column))
 
 
 def _draw(collection: Collection, grid: Grid, files: dict[str, bytes]) -> list[Image]:
@@ -83,7 +107,7 @@ def _draw(collection: Collection, grid: Grid, files: dict[str, bytes]) -> list[I
                 picture.figure.set_layout_engine("none")  # The PDF keeps the PNG's layout, which is slow to find.
                 files[f"{stem}.{kind}"] = buffer.getvalue()
             encoded = base64.b64encode(files[f"{stem}.png"]).decode()
-            images.append(Image(picture.figure.get_suptitle(), picture.caption, encoded))
+            images.append(Image(picture.figure.get_suptitle(), picture.caption, encoded, picture.name))
     if any("missing from font" in str(complaint.message) for complaint in complaints):
         log.warning("The figures lack a font for some characters. Installing Noto Sans CJK or Noto Sans may mend it.")
     return images

@@ -1,45 +1,86 @@
-"""Figures as printed in the ACMap paper (Fukuda, Kera and Kawamoto, CVPR 2025). None was measured here."""
+"""Figures that were printed elsewhere: those of published.csv, and a user's own file of that form."""
 
-_FIVE = ("cifar100", "cub", "imagenet-r", "imagenet-a", "vtab")
-_TWO = ("cifar100", "imagenet-r")
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any
 
-# By table and caption: average/final on each dataset. The tables differ by up to 0.03 for one setting.
-_PRINTED = {
-    ("main", _FIVE): {
-        "SimpleCIL": "87.57/81.26 92.20/86.73 62.58/54.55 59.77/48.91 85.99/84.38",
-        "APER": "90.65/85.15 92.21/86.73 72.35/64.33 60.47/49.37 85.95/84.35",
-        "EASE": "91.51/85.80 92.23/86.81 78.31/70.58 65.34/55.04 93.61/93.55",
-        "ACMap (no IR, L=∞)": "91.54/87.35 91.74/86.96 76.56/70.08 64.00/54.67 90.28/86.25",
-        "ACMap (L=∞)": "92.04/87.81 91.56/86.66 77.31/70.49 65.19/56.19 91.21/87.56",
-    },
-    ("L=10", _FIVE): {
-        "ACMap (no IR, L=10)": "91.53/87.35 91.74/87.02 76.47/69.88 63.95/54.63 90.28/86.25",
-        "ACMap (L=10)": "92.01/87.73 91.59/86.61 77.10/70.25 65.14/56.04 91.21/87.56",
-    },
-    ("IR × CM", _TWO): {  # Its two rows with CM are printed as those above.
-        "ACMap (no IR, no CM, L=10)": "90.46/86.32 75.99/69.55",
-        "ACMap (no CM, L=10)": "91.07/86.85 76.56/69.80",
-    },
-    ("L ablation", _TWO): {
-        "ACMap (L=0)": "91.07/86.85 76.56/69.80",
-        "ACMap (L=5)": "91.88/87.61 76.81/69.87",
-        "ACMap (L=10)": "92.00/87.76 77.09/70.25",
-        "ACMap (L=20)": "92.04/87.80 77.27/70.37",
-        "ACMap (L=∞)": "92.04/87.80 77.31/70.49",
-    },
-}
+from pydantic import BaseModel, BeforeValidator, Field
+
+from acmap.benchmarks.suite import SplitName
+from acmap.datasets.readers.table_files import parsings
+from acmap.methods.parts.paper import SPLITS
+from acmap.support.documents import validate
+from acmap.support.errors import UserError
+from acmap.support.names import squash
+
 DOUBTFUL_CAPTION = "ACMap (L=0)"
 DOUBT = "† The published L=0 row equals the published row without CM in all four figures, so it may be that run."
-# Inference time as a multiple of ACMap's, after the last task of ImageNet-R.
+# Inference time as a multiple of ACMap's, after the last task of ImageNet-R, from the ACMap paper.
 _TIME_RATIOS = {"SimpleCIL": 0.96, "APER": 1.88, "EASE": 39.0}
+_NEEDED = ("method", "dataset", "split", "average", "final")
 
 
-def published_accuracies(caption: str, dataset: str) -> dict[str, tuple[float, ...]]:
-    """(average, final) by the paper's table."""
+def _as_typed(text: Any) -> Any:
+    return None if text in ("-", "–", "—") else text.removesuffix("%").strip().replace(",", ".")
+
+
+Percent = Annotated[Annotated[float, Field(ge=0, le=100)] | None, BeforeValidator(_as_typed)]
+
+
+class Quoted(BaseModel):
+    method: str
+    dataset: str
+    split: SplitName
+    average: Percent = None
+    final: Percent = None
+    backbone: str = ""
+    table: str = ""
+    source: str = ""
+
+
+def read_quoted(path: Path) -> list[Quoted]:
+    figures: dict[tuple[str, ...], Quoted] = {}
+    for number, row in _records(path):
+        figure = validate(Quoted, {key: cell for key, cell in row.items() if cell}, f"{path}, row {number}")
+        key = figure.method, squash(figure.dataset), figure.split, figure.backbone, figure.table
+        if figures.setdefault(key, figure) != figure:
+            raise UserError(f"{path} gives {figure.method} on {figure.dataset} {figure.split} twice. Name them apart.")
+    if not figures:
+        raise UserError(f"{path} has headings but no figures.")
+    return list(figures.values())
+
+
+def _records(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
+    for rows in parsings(path):
+        for start, row in enumerate(rows[:10]):
+            if set(_NEEDED) <= set(header := [squash(cell) for cell in row]):
+                for number, cells in enumerate(rows[start + 1 :], start + 2):
+                    if cells[0].startswith("#") or cells == row:
+                        continue
+                    if any(cells[len(header) :]) or len(cells) <= max(map(header.index, _NEEDED[:3])):
+                        raise UserError(
+                            f"{path}, row {number}: it has {len(cells)} cell(s) for {len(header)} headings."
+                        )
+                    yield number, dict(zip(header, cells, strict=False))
+                return
+    raise UserError(f"{path} needs a row of headings: {','.join(_NEEDED)},source")
+
+
+@cache
+def _built_in() -> list[Quoted]:
+    """As printed: the ACMap paper's own tables differ by up to 0.03 for one setting."""
+    return read_quoted(Path(__file__).with_name("published.csv"))
+
+
+def published_figures(caption: str, dataset: str, split: str) -> list[Quoted]:
+    return [each for each in _built_in() if (each.method, each.dataset, each.split) == (caption, dataset, split)]
+
+
+def published_accuracies(caption: str, dataset: str) -> dict[str, tuple[float | None, ...]]:
+    """(average, final) on the dataset's usual split, by the paper's table."""
     return {
-        table: tuple(map(float, rows[caption].split()[datasets.index(dataset)].split("/")))
-        for (table, datasets), rows in _PRINTED.items()
-        if caption in rows and dataset in datasets
+        each.table: (each.average, each.final) for each in published_figures(caption, dataset, SPLITS.get(dataset, ""))
     }
 
 

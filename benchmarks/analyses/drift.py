@@ -3,18 +3,20 @@
 from torch import Tensor
 from torch.nn import functional
 
+from acmap.benchmarks.analyses.options import DriftOptions
 from acmap.benchmarks.jobs import Item
 from acmap.benchmarks.results import Drift
 from acmap.benchmarks.session import Session
+from acmap.engine.task import Task
 from acmap.methods.acmap import ACMap
-from acmap.methods.base import Task, teach
+from acmap.methods.base import teach
 
 
 def measure_drift(item: Item, session: Session) -> Drift:
     """The cosine between one task's true prototypes under each later merged adapter, and ACMap's stand-ins."""
     tasks, method = session.tasks(item.setups[0]), session.method(item.setups[0])
     assert isinstance(method, ACMap)
-    old = tasks[item.options["tasks"][0] - 1]
+    old = tasks[DriftOptions(**item.options).tasks[0] - 1]
     mapped, unmapped = [], []
     for task in tasks:
         teach(method, Task.of(task))

@@ -3,6 +3,7 @@
 import torch
 
 from acmap.benchmarks import metrics
+from acmap.benchmarks.analyses.options import LandscapeOptions
 from acmap.benchmarks.jobs import Item
 from acmap.benchmarks.results import Landscape
 from acmap.benchmarks.session import Session
@@ -13,13 +14,14 @@ from acmap.engine.adapters.adapter import Adapter
 from acmap.engine.task import Task
 from acmap.methods.acmap import ACMap
 from acmap.methods.base import teach
-from acmap.methods.parts.heads import CosineHead
+from acmap.methods.parts.heads import cosines
 from acmap.support.errors import UserError
 
 
 def measure_landscape(item: Item, session: Session) -> Landscape:
     """The test error of `u * first + v * second + (1 - u - v) * third`, on the three tasks together."""
-    numbers, tasks, method = item.options["tasks"], session.tasks(item.setups[0]), session.method(item.setups[0])
+    options = LandscapeOptions(**item.options)
+    numbers, tasks, method = options.tasks, session.tasks(item.setups[0]), session.method(item.setups[0])
     assert isinstance(method, ACMap)
     trained = []
     for task in tasks[: max(numbers)]:
@@ -29,7 +31,7 @@ def measure_landscape(item: Item, session: Session) -> Landscape:
 
     def sample(part: Labelled, label: int) -> list[Sample]:
         own = [image for image, its in zip(part.images.samples, part.labels, strict=True) if its == label]
-        return fixed_partition(own, item.options["images_per_class"])[0]
+        return fixed_partition(own, options.images_per_class)[0]
 
     classes = [(task, label) for task in chosen for label in range(len(task.classes))]
     train = Labelled.from_classes([sample(task.train, label) for task, label in classes])
@@ -41,8 +43,8 @@ def measure_landscape(item: Item, session: Session) -> Landscape:
 
     def error(u: float, v: float) -> float:
         features = bench.features(pixels, [Adapter.mix(adapters, [u, v, 1 - u - v])])[:, 0]
-        scores = CosineHead().score(features[len(train.labels) :], together.means(features[: len(train.labels)]))
+        scores = cosines(features[len(train.labels) :], together.means(features[: len(train.labels)]))
         return 100 - (metrics.accuracy(metrics.ranks(scores, torch.tensor(test.labels))) or 0)
 
-    steps = [step / (item.options["grid"] - 1) for step in range(item.options["grid"])]
+    steps = [step / (options.grid - 1) for step in range(options.grid)]
     return Landscape(tasks=numbers, errors=[[error(u, v) for u in steps] for v in steps])

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
-from acmap.benchmarks.execution.status import Standing, job_states, standings
+from acmap.benchmarks.execution.status import UNKNOWN, Standing, job_states, standings
 from acmap.benchmarks.jobs import Job
 from acmap.benchmarks.output import Folder
 from acmap.support.terminal import log, progress_bars
@@ -32,6 +32,8 @@ def following(folder: Folder, jobs: list[Job], every_seconds: float) -> Iterator
                 left = timedelta(seconds=round((time.monotonic() - started) * (1 - share) / share))
                 remaining = f" (about {left} left)" if bars.disable and left else ""
                 log.info("[%d/%d] %s: %s%s", len(settled), len(weights), each.state, each.item.title, remaining)
+        if all(each.state == "done" for each in settled.values()) or UNKNOWN in states.values():
+            alive = alive and len(settled) < len(weights)  # The files say enough, whatever the queue does.
         running = [each for each in current if each.state == "running"]
         doing = f"{running[0].item.title} {running[0].detail}" if len(running) == 1 else f"{len(running)} running"
         bars.update(bar, completed=share, description=doing)

@@ -1,13 +1,14 @@
 """Where each run of a folder stands, from its files and the queue. Needs no torch."""
 
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from acmap.benchmarks.execution.slurm.squeue import Queued, SlurmError, call, queued_jobs
 from acmap.benchmarks.jobs import Item, Job
 from acmap.benchmarks.output import Folder
-from acmap.support.terminal import log
+from acmap.support.terminal import say_once
 
 State = Literal["done", "running", "waiting", "failed", "lost", "unknown"]
 UNKNOWN = Queued("UNKNOWN", "SLURM does not answer")
@@ -22,18 +23,35 @@ class Standing:
     detail: str = ""
     log: Path | None = None
     share_done: float = 0
+    error: BaseException | None = None  # of a run in this process
+
+    def __str__(self) -> str:
+        detail, log = f": {self.detail}" * bool(self.detail), f" (log: {self.log})" * bool(self.log)
+        return f"{self.state:<8} {self.item.title}{detail}{log}"
+
+
+@dataclass
+class Outcome:
+    jobs: list[Job] = field(default_factory=list)  # those that this sweep started
+    unfinished: list[Standing] = field(default_factory=list)
+
+    def spent_passes(self, folder: Folder, *, analyses: bool) -> int:
+        notes = [(job, folder.progress(i)) for job in self.jobs for i in job.items if (i.kind != "run") == analyses]
+        return sum(progress.spent_passes for job, progress in notes if progress and progress.job == job.id)
 
 
 def job_states(folder: Folder, jobs: list[Job]) -> dict[str, Queued]:
     """By our own job id. A local job lives while its sweep holds a lock."""
     try:
-        queue = queued_jobs({job.slurm_name for job in jobs if job.slurm_name})
+        queue = queued_jobs({job.slurm_name for job in jobs if job.slurm_name and folder.owns(job)})
     except SlurmError as error:
-        log.warning("%s", error)
+        say_once(logging.WARNING, str(error))
         queue = None
     held = {sweep for sweep in {job.sweep for job in jobs} if folder.is_locked(sweep)}
 
     def state(job: Job) -> Queued:
+        if not folder.owns(job):
+            return _GONE
         if job.slurm_id is None:
             return Queued("RUNNING", "") if job.sweep in held else _GONE
         return UNKNOWN if queue is None else queue.get(job.slurm_id, _GONE)
@@ -50,6 +68,13 @@ def standings(folder: Folder, jobs: list[Job], states: dict[str, Queued] | None 
             found = _standing(folder, job, states[job.id], item)
             best[item.id] = min(best.get(item.id, found), found, key=lambda each: _BY_PRECEDENCE.index(each.state))
     return list(best.values())
+
+
+def current_standings(folder: Folder) -> list[Standing]:
+    """All of the folder's, less the failures that a later run has made good."""
+    planned = standings(folder, folder.jobs())
+    stale = folder.superseded(each.item for each in planned if each.state in ("failed", "lost"))
+    return [each for each in planned if each.item.id not in stale]
 
 
 def _standing(folder: Folder, job: Job, queued: Queued, item: Item) -> Standing:

@@ -2,67 +2,82 @@
 
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
+from typing import Any
 
 import torch
 
-from acmap.benchmarks.estimate import estimate
+from acmap.benchmarks.execution.attempt import attempt
+from acmap.benchmarks.execution.cancelling import heeding
 from acmap.benchmarks.execution.progress import following
 from acmap.benchmarks.execution.slurm.cluster import Cluster
 from acmap.benchmarks.execution.slurm.squeue import Queued, SlurmError
-from acmap.benchmarks.execution.status import UNKNOWN, Standing, job_states, standings
+from acmap.benchmarks.execution.status import UNKNOWN, Outcome, Standing, job_states, standings
 from acmap.benchmarks.execution.supervisor import Seat, supervise
-from acmap.benchmarks.execution.worker import attempt
 from acmap.benchmarks.jobs import Item, Job
-from acmap.benchmarks.output import Folder
+from acmap.benchmarks.output import Folder, read_all
 from acmap.benchmarks.plan import Plan
 from acmap.benchmarks.results import Result
 from acmap.benchmarks.session import Session
 from acmap.engine import devices
-from acmap.engine.settings import Encoding, take
-from acmap.support.documents import read_stored, write_stored
+from acmap.engine.cache_folder import making_room
+from acmap.engine.settings import Encoding
+from acmap.methods.registry import find_method
+from acmap.support.documents import read_stored, take, write_stored
+from acmap.support.errors import UserError, describe
 from acmap.support.terminal import log, progress_bars
 
 _LOCAL_POLL_SECONDS, _SLURM_POLL_SECONDS = 1, 5
 
 
-@dataclass
-class Outcome:
-    jobs: list[Job] = field(default_factory=list)  # those that this sweep started
-    unfinished: list[Standing] = field(default_factory=list)
-
-    def spent_passes(self, folder: Folder, *, analyses: bool) -> int:
-        notes = [(job, folder.progress(i)) for job in self.jobs for i in job.items if (i.kind != "run") == analyses]
-        return sum(progress.spent_passes for job, progress in notes if progress and progress.job == job.id)
-
-
 def run_here(plan: Plan, folder: Folder) -> Result | Standing:
     """A plan of one run, in this process."""
     [item] = plan.items
-    if _unfinished(plan, folder, relabel=False):
-        session = Session(plan.resources, plan.inputs.datasets)
-        session.engine(item.setups[0])  # A bad backbone or device is the user's mistake, not a failed run.
-        with folder.lock(item.id), progress_bars() as bars:
-            bar = bars.add_task(item.title, total=item.setups[0].tasks)
-            attempt(folder, uuid.uuid4().hex, item, session, lambda done: bars.update(bar, completed=done))
-    if folder.is_finished(item):
-        return read_stored(Result, folder.result_path(item))
-    progress = folder.progress(item)
-    return Standing(item, "failed", (progress and progress.cause) or "Is the disk full?", folder.log_path(item))
+    failures = sweep_in_this_process(plan, folder, relabel=False).unfinished
+    return failures[0] if failures else read_stored(Result, folder.result_path(item))
+
+
+def sweep_in_this_process(plan: Plan, folder: Folder, *, relabel: bool = True) -> Outcome:
+    if not (todo := _unfinished(plan, folder, relabel=relabel)):
+        return Outcome()
+    session, failures = Session(plan.resources, plan.inputs.datasets), []
+    session.engine(todo[0].setups[0])  # A bad backbone or device is the user's mistake, not a failed run.
+    with _new_sweep(folder) as sweep:
+        jobs = _record_local(plan, todo, folder, sweep)
+        with heeding(folder.cancel_path(sweep)) as look:
+            for job in jobs:
+                failures += [failure for item in job.items if (failure := _do_here(folder, job, item, session, look))]
+    if not failures:
+        for job in jobs:
+            folder.job_path(job.id).unlink(missing_ok=True)
+    return Outcome(jobs, failures)
+
+
+def _do_here(folder: Folder, job: Job, item: Item, session: Session, look: Callable[[], None]) -> Standing | None:
+    errors: list[BaseException] = []
+
+    def on_task(done: int) -> None:
+        bars.update(bar, completed=done)
+        look()
+
+    with folder.lock(item.id), progress_bars() as bars:
+        bar = bars.add_task(item.title, total=item.setups[0].tasks)
+        attempt(folder, job.id, item, session, on_task, errors.append)
+    return Standing(item, "failed", describe(errors[0]), folder.log_path(item), error=errors[0]) if errors else None
 
 
 def sweep_locally(plan: Plan, folder: Folder) -> Outcome:
+    if _is_at_hand_only(plan):
+        return sweep_in_this_process(plan, folder)
     if not (todo := _unfinished(plan, folder)):
         return Outcome()
     seats = _seats(plan)
     _prepare(plan, todo)
     with _new_sweep(folder) as sweep:
-        with folder.lock("plan"):
-            earlier = folder.jobs()
-            jobs = _record(plan, todo, folder, sweep, earlier, job_states(folder, earlier))
+        jobs = _record_local(plan, todo, folder, sweep)
         log.info("Starting %d run(s) and analyses on %s.", len(todo), ", ".join(seat.device for seat in seats))
         with following(folder, jobs, _LOCAL_POLL_SECONDS) as tick:
             supervise(folder, jobs, seats, tick)
@@ -70,11 +85,10 @@ def sweep_locally(plan: Plan, folder: Folder) -> Outcome:
 
 
 def sweep_on_slurm(plan: Plan, folder: Folder, cluster: Cluster, *, wait: bool, report: bool) -> Outcome:
-    from acmap.benchmarks.execution.slurm.submit import (
-        submit,
-        submit_report,  # A local sweep has no need of submitit.
-    )
+    from acmap.benchmarks.execution.slurm import submit  # A local sweep has no need of submitit.
 
+    if _is_at_hand_only(plan):
+        raise UserError("A SLURM job cannot find a class that is only in this process. Give it as FILE.py:Class.")
     if not (todo := _unfinished(plan, folder)):
         return Outcome()
     _prepare(plan, todo)
@@ -86,13 +100,14 @@ def sweep_on_slurm(plan: Plan, folder: Folder, cluster: Cluster, *, wait: bool, 
             raise SlurmError("Cannot tell what is queued already, so nothing was submitted. Try again later.")
         alive = [job for job in earlier if states[job.id].alive and not folder.cancel_path(job.sweep).exists()]
         taken = {each.item.id for each in standings(folder, alive, states) if each.state != "failed"}
+        room = submit.room_in_queue(cluster, report=report) if wanted - taken else None
         jobs = _record(plan, [item for item in todo if item.id not in taken], folder, sweep, earlier, states)
         if taken & wanted:
             log.info("%d run(s) and analyses are queued or running already.", len(taken & wanted))
         if jobs:
-            submit(folder, jobs, cluster)
+            submit.submit(folder, jobs, cluster, room)
             if report:
-                submit_report(folder, [*alive, *jobs], cluster)
+                submit.submit_report(folder, [*alive, *jobs], cluster)
     watched = [job.model_copy(update={"items": [i for i in job.items if i.id in wanted]}) for job in (*alive, *jobs)]
     watched = [job for job in watched if job.items]
     if wait and watched:
@@ -102,40 +117,63 @@ def sweep_on_slurm(plan: Plan, folder: Folder, cluster: Cluster, *, wait: bool, 
     return Outcome(jobs, [each for each in standings(folder, watched) if each.state != "done"])
 
 
+def _is_at_hand_only(plan: Plan) -> bool:
+    sources = {setup.method_source for item in plan.items for setup in item.setups}
+    return any(find_method(source).is_at_hand_only for source in sources)
+
+
 def _unfinished(plan: Plan, folder: Folder, *, relabel: bool = True) -> list[Item]:
     folder.create()
-    todo = []
-    for item in plan.items:
-        if not folder.is_finished(item):
-            todo.append(item)
-        elif item.kind == "run" and relabel:  # A new label needs no new run.
-            result = read_stored(Result, folder.result_path(item))
-            if result.label != item.run.label:
-                write_stored(folder.result_path(item), result.model_copy(update={"label": item.run.label}))
+    todo = [item for item in plan.items if not folder.is_finished(item)]
     if finished := len(plan.items) - len(todo):
         log.info("%d of %d run(s) and analyses are finished already.", finished, len(plan.items))
+        _bring_up_to_date(plan, folder, relabel=relabel)
     return todo
 
 
+def _bring_up_to_date(plan: Plan, folder: Folder, *, relabel: bool) -> None:
+    """A new label or grid needs no new run. Nor does going back to earlier code, which is then the latest again."""
+    results = {result.id: result for result in read_all(Result, folder.runs)[0]}
+    by_age = sorted(results.values(), key=lambda result: result.planned_at)
+    latest_code = {result.method.name: result.method.code for result in by_age}
+    for run in (item.run for item in plan.items if item.id in results and not item.forced):
+        stored = results[run.id]
+        names = {"label": run.label, "caption": run.caption, "trial": run.trial, "backbone": run.backbone}
+        same_names = (stored.label, stored.trial, stored.backbone.label) == (run.label, run.trial, run.backbone.label)
+        changes: dict[str, Any] = names if relabel and not same_names else {}
+        if latest_code[run.method.name] != run.method.code:
+            changes["planned_at"] = run.planned_at
+        if changes:
+            changes["version"] = Result.model_fields["version"].default
+            write_stored(folder.runs / f"{run.id}.json", stored.model_copy(update=changes))
+
+
 def _prepare(plan: Plan, todo: list[Item]) -> None:
-    """Find out now, and not on a node, whether the backbone loads; and weigh the items for the progress bar."""
+    """Find out now, and not on a node, whether the backbones load; and weigh the items for the progress bar."""
     from acmap.engine.backbone.build import build_backbone  # timm and peft take seconds to import.
 
-    for size in {take(Encoding, setup.run.protocol).image_size for item in todo for setup in item.setups}:
-        build_backbone(plan.inputs.weights, size)
-    passes = estimate(plan, todo).passes
-    typical = max(1, sum(passes.values()) // max(1, len(passes)))
-    for item in todo:
-        item.weight = passes.get(item.id, typical) + typical / 20
+    weights, runs = (
+        {each.name: each for each in plan.inputs.backbones.values()},
+        [s.run for i in todo for s in i.setups],
+    )
+    for name, size in {(run.backbone.name, take(Encoding, run.protocol).image_size) for run in runs}:
+        build_backbone(weights[name], size)
+    images = {dataset.fingerprint: dataset.counts[1] for dataset in plan.inputs.datasets.values()}
+    for group in plan.groups:
+        seen = set()
+        for item in group:  # A method's later variants usually share the first one's training.
+            run, kind = item.run, (item.run.method.name, item.run.method.settings.get("lr"))
+            epochs = run.method.settings.get("epochs", 0) if item.kind == "run" and kind not in seen else 0
+            item.weight = images[run.dataset.fingerprint] * (1 + epochs)
+            seen.add(kind)
 
 
 def _seats(plan: Plan) -> list[Seat]:
     machine = plan.resources.machine
-    device, gpus = devices.choose_device(machine.device), torch.cuda.device_count()
-    if device.type != "cuda" or device.index is not None:
-        return [Seat(str(device))]
-    loaders = devices.loader_workers(device, sharing=gpus) if machine.workers is None else machine.workers
-    return [Seat(f"cuda:{index}", loaders) for index in range(gpus)]
+    device = devices.choose_device(machine.device)
+    every_gpu = device.type == "cuda" and device.index is None
+    names = [f"cuda:{index}" for index in range(torch.cuda.device_count())] if every_gpu else [str(device)]
+    return [Seat(name) for name in names] * machine.jobs_per_device
 
 
 @contextmanager
@@ -145,6 +183,12 @@ def _new_sweep(folder: Folder) -> Iterator[str]:
         yield sweep
 
 
+def _record_local(plan: Plan, todo: list[Item], folder: Folder, sweep: str) -> list[Job]:
+    with folder.lock("plan"):
+        earlier = folder.jobs()
+        return _record(plan, todo, folder, sweep, earlier, job_states(folder, earlier))
+
+
 def _record(
     plan: Plan, todo: list[Item], folder: Folder, sweep: str, earlier: list[Job], states: dict[str, Queued]
 ) -> list[Job]:
@@ -152,11 +196,14 @@ def _record(
     chosen, titles = {item.id for item in todo}, {item.title for item in plan.items}
     groups = [items for group in plan.groups if (items := [item for item in group if item.id in chosen])]
     jobs = [
-        Job(id=f"{sweep}-{number:05}", sweep=sweep, items=items, resources=plan.resources)
+        Job(id=f"{sweep}-{number:05}", sweep=sweep, items=items, resources=plan.resources, folder=str(folder.path))
         for number, items in enumerate(groups)
     ]
     for job in jobs:
-        folder.save(job)
+        making_room(plan.resources.cache, partial(folder.save, job))
+    for item in todo:
+        if item.forced and not folder.is_locked(item.id):
+            folder.checkpoint_path(item).unlink(missing_ok=True)
     for job in earlier:
         if not states[job.id].alive:
             job.items = [i for i in job.items if not (i.id in chosen or i.title in titles or folder.is_finished(i))]

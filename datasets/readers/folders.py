@@ -1,19 +1,21 @@
 """From a folder of images to a checked dataset."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import median
 
-from acmap.datasets.decoding import BadImageError, decode
-from acmap.datasets.images import Dataset, FileSample, Sample
-from acmap.datasets.readers.layout import read_layout
-from acmap.datasets.sampling import fixed_partition
+from acmap.datasets.images import Dataset, Sample
+from acmap.datasets.readers.arrangement import ByClass, Layout
+from acmap.datasets.readers.checking import check_images
+from acmap.datasets.readers.choosing import arrange
+from acmap.datasets.readers.layout import UNUSED_FOLDERS
+from acmap.datasets.sampling import hold_out
+from acmap.datasets.tasks import Reading
 from acmap.support.errors import UserError, bullet_list
-from acmap.support.files import Memo, file_digest, stamp
-from acmap.support.names import composed
-from acmap.support.terminal import progress_bars
 
 TEST_SHARE = 0.2
+_MOST_NAMED = 20
+_LITTLE_RANGE = 0.26  # 14 bits of 16, or fewer
 
 
 @dataclass
@@ -24,6 +26,8 @@ class Survey:
     test: dict[str, list[Sample]] | None
     notes: list[str]
     bad_images: list[str] = field(default_factory=list)
+    names: dict[Sample, str] = field(default_factory=dict)  # as messages show them
+    val_share: float | None = None  # set if `test` stands for validation images
 
     @property
     def bad_classes(self) -> list[str]:
@@ -43,55 +47,63 @@ class Survey:
 
     def as_dataset(self, name: str) -> Dataset:
         classes, notes = list(self.train), list(self.notes)
-        train = list(self.train.values())
+        train, scored = list(self.train.values()), "validation" if self.val_share else "test"
         if self.test is None:
-            counts = [max(1, round(len(samples) * TEST_SHARE)) if len(samples) > 1 else 0 for samples in train]
-            parts = [fixed_partition(samples, count) for samples, count in zip(train, counts, strict=True)]
+            share = self.val_share or TEST_SHARE
+            parts = [hold_out(samples, share) for samples in train]
             test, train = [part[0] for part in parts], [part[1] for part in parts]
-            notes.append(f"No test folder: {TEST_SHARE:.0%} of each class is held out for testing (split seed 0).")
+            purpose = "validation" if self.val_share else "testing"
+            notes.append(f"No {scored} folder: {share:.0%} of each class is held out for {purpose} (split seed 0).")
         else:
             test = [self.test.get(label, []) for label in classes]
         if untested := [label for label, samples in zip(classes, test, strict=True) if not samples]:
-            notes.append(f"No test images for class(es): {', '.join(untested)}.")
+            notes.append(f"No {scored} images for class(es): {', '.join(untested)}.")
+        trained = {sample.digest: sample for samples in train for sample in samples}
+        if copies := [(sample, trained[sample.digest]) for each in test for sample in each if sample.digest in trained]:
+            pairs = [f"{self.names[copy]} = {self.names[original]}" for copy, original in copies[:_MOST_NAMED]]
+            kind = f"{'held-out ' * (self.test is None)}{scored}"
+            notes.append(f"{len(copies)} {kind} image(s) are byte copies of training images:{bullet_list(pairs)}")
         return Dataset(name, classes, train, test, notes=tuple(notes))
 
 
-def survey_folder(folder: Path, *, as_papers_do: bool = False, with_test: bool = True) -> Survey:
-    layout = read_layout(folder.resolve())
+def survey_folder(
+    folder: Path, *, as_papers_do: bool = False, with_test: bool = True, reading: Reading | None = None
+) -> Survey:
+    reading = reading or Reading()
+    layout = arrange(folder.resolve(), reading, to_benchmark=with_test)
     if layout.test is not None and not with_test:
         layout.test = None
         layout.notes.append("Only the training split is used.")
-    files = [file for split in (layout.train, layout.test or {}) for group in split.values() for file in group]
-    checked = _check(layout.root, files)
-    reading = "papers:" if as_papers_do else ""
+    if validates := reading.evaluate_on == "val":
+        _put_test_images_away(layout, reading, as_papers_do=as_papers_do)
+    layout.val = None
+    checked = check_images(layout.root, [source for _, _, source in layout.entries], as_papers_do=as_papers_do)
 
-    def usable(split: dict[str, list[Path]]) -> dict[str, list[Sample]]:
-        return {
-            name: [FileSample(str(f), reading + checked[f][0], as_papers_do) for f in group if checked[f][0]]
-            for name, group in split.items()
-        }
+    def usable(split: ByClass) -> dict[str, list[Sample]]:
+        return {name: [sample for each in group if (sample := checked[each].sample)] for name, group in split.items()}
 
-    bad = [f"{composed(str(file.relative_to(layout.root)))}: {checked[file][1]}" for file in files if checked[file][1]]
-    return Survey(usable(layout.train), None if layout.test is None else usable(layout.test), layout.notes, bad)
-
-
-def _check(root: Path, files: list[Path]) -> dict[Path, tuple[str, str]]:
-    """Decode every new or changed file. Each gets (digest, "") or ("", what is wrong)."""
-    memo = Memo("images", str(root))
-    known = memo.read()
-    keys = {file: f"{file}:{stamp(file) if file.is_file() else ''}" for file in files}
-    checked = {file: (known[key], "") for file, key in keys.items() if key in known}
-    if new := [file for file in files if file not in checked]:
-        with ThreadPoolExecutor(4) as pool, progress_bars() as bars:
-            outcomes = bars.track(pool.map(_check_one, new), len(new), description="Checking images")
-            checked.update(zip(new, outcomes, strict=True))
-        memo.write({keys[file]: content for file, (content, _) in checked.items() if content})
-    return checked
+    deep = [each.range_used for each in checked.values() if each.range_used is not None]
+    if deep and not as_papers_do and median(deep) < _LITTLE_RANGE:
+        layout.notes.append(
+            f"Its {len(deep)} image(s) of 16 bits or more use little of their range (half stay below "
+            f"{median(deep):.0%}), so they look nearly black, which costs accuracy. Rescale them."
+        )
+    return Survey(
+        usable(layout.train),
+        None if layout.test is None else usable(layout.test),
+        layout.notes,
+        [f"{layout.show(source)}: {each.problem}" for source, each in checked.items() if each.problem],
+        {each.sample: layout.show(source) for source, each in checked.items() if each.sample},
+        reading.val_share if validates else None,
+    )
 
 
-def _check_one(file: Path) -> tuple[str, str]:
-    try:
-        decode(file)
-    except BadImageError as error:
-        return "", error.reason
-    return file_digest(file)[:20], ""
+def _put_test_images_away(layout: Layout, reading: Reading, *, as_papers_do: bool) -> None:
+    """Validation images take the place of the test images, which are never opened."""
+    if layout.test is None:
+        if reading.skip_bad_images:  # The test images are a share of the readable ones, so all must be tried.
+            checked = check_images(layout.root, [each for _, _, each in layout.entries], as_papers_do=as_papers_do)
+            layout.train = {name: [e for e in group if checked[e].sample] for name, group in layout.train.items()}
+        layout.train = {name: hold_out(group, TEST_SHARE)[1] for name, group in layout.train.items()}
+    layout.test = layout.val
+    layout.notes = [note for note in layout.notes if not (layout.val and note.startswith(UNUSED_FOLDERS))]

@@ -1,9 +1,10 @@
-"""Working out a folder's splits and classes."""
+"""Reading class folders, inside split folders or not."""
 
 import re
-from dataclasses import dataclass, field
 from pathlib import Path
 
+from acmap.datasets.readers.arrangement import ByClass, Layout, in_order, match_names
+from acmap.datasets.readers.doubts import Doubt, find_doubt
 from acmap.datasets.readers.walking import entries, has_images, is_image, subfolders, walk_images
 from acmap.support.errors import UserError
 from acmap.support.names import composed
@@ -11,57 +12,70 @@ from acmap.support.names import composed
 _TRAIN_NAME = re.compile(r"(.+[ _-])?train(?:ing)?([ _-].+)?")  # also seg_train and training_set
 _TEST_NAMES = ("test", "testing", "val", "valid", "validation")
 _MAX_WRAPPERS = 16
-
-
-@dataclass
-class Layout:
-    """Image files by class name. `test` is None where the folder has no split."""
-
-    root: Path
-    train: dict[str, list[Path]] = field(default_factory=dict)
-    test: dict[str, list[Path]] | None = None
-    notes: list[str] = field(default_factory=list)
+UNUSED_FOLDERS = "Not used, being beside "
 
 
 def read_layout(folder: Path) -> Layout:
-    root = _unwrap(folder)
-    layout = Layout(root)
-    train, test = _split_folders(root)
-    layout.train = _read_classes(_undoubled(train) if train else root, layout.notes)
-    if train and test:
-        layout.test = _match_names(_read_classes(_undoubled(test), layout.notes), layout.train)
-    if train:
-        unused = [other.name for other in subfolders(root) if other not in (train, test) and has_images(other)]
-        if unused:
-            layout.notes.append(f"Not used, being beside {train.name}/: {', '.join(map(composed, unused))}.")
-    elif root != folder:
-        layout.notes.append(f"Taking the folders in {composed(str(root.relative_to(folder)))}/ as the classes.")
-    names = {name.casefold() for name in layout.train}
-    only_splits = len(names) > 1 and names <= {"train", "training", *_TEST_NAMES}
-    if only_splits or not any(layout.train.values()):
-        raise UserError(
-            f"{folder} holds no class folders with images. "
-            "Expected train/CLASS/*.jpg and test/CLASS/*.jpg, or just CLASS/*.jpg."
-        )
+    layout, doubt = read_folders(folder, to_benchmark=False)
+    if doubt and doubt.is_plain:
+        raise UserError(f"{folder}: {doubt.message}")
     return layout
 
 
-def _split_folders(folder: Path) -> tuple[Path | None, Path | None]:
-    """The training and test folders. A folder of pictures of trains is a class: a split holds class folders."""
+def read_folders(folder: Path, *, to_benchmark: bool) -> tuple[Layout, Doubt | None]:
+    root = _unwrap(folder)
+    layout = Layout(folder)
+    train, partners = _split_folders(root)
+    place = _undoubled(train) if train else root
+    layout.train = _read_classes(place, layout.notes)
+    held_out = [match_names(_read_classes(_undoubled(each), layout.notes), layout.train) for each in partners.values()]
+    layout.test = held_out[0] if held_out else None
+    layout.val = held_out[1] if list(partners) == ["test", "val"] else None
+    steps = place.relative_to(folder).parts
+    pattern = "".join(f"{'{split}' if partners and step == train.name else step}/" for step in steps) if train else ""
+    pattern = composed(pattern or "".join(f"{step}/" for step in steps)).replace("{split}/{split}", "{split}/*")
+    if train:
+        used = (train, *list(partners.values())[:1])
+        if unused := [other.name for other in subfolders(root) if other not in used and has_images(other)]:
+            layout.notes.append(f"{UNUSED_FOLDERS}{train.name}/: {', '.join(map(composed, unused))}.")
+    elif root != folder:
+        layout.notes.append(f"Taking the folders in {pattern} as the classes.")
+    filled = [name for name, files in layout.train.items() if files]
+    only_splits = len(filled) > 1 and {name.casefold() for name in filled} <= {"train", "training", *_TEST_NAMES}
+    if only_splits or not filled:
+        expected = "Expected train/CLASS/*.jpg and test/CLASS/*.jpg, just CLASS/*.jpg, a table of labels, or a layout."
+        return Layout(folder), Doubt(f"It holds no class folders with images. {expected}", True)
+    return layout, find_doubt(layout, place, pattern, to_benchmark=to_benchmark)
+
+
+def _split_folders(folder: Path) -> tuple[Path | None, dict[str, Path]]:
+    """The training folder and its labelled partners. Pictures of trains are a class: a split holds class folders."""
     by_name = {child.name.casefold(): child for child in subfolders(folder)}
     for name in sorted(by_name, key=len):
         if not ((match := _TRAIN_NAME.fullmatch(name)) and _class_count(train := by_name[name])):
             continue
         before, after = match[1] or "", match[2] or ""
-        partners = [by_name[key] for word in _TEST_NAMES if (key := before + word + after) in by_name]
-        test = next((partner for partner in partners if _class_count(partner)), None)
-        if test or not (before or after or _loose_images(train)):
-            return train, test
-    return None, None
+        partners: dict[str, Path] = {}
+        for word in _TEST_NAMES:
+            if (partner := by_name.get(before + word + after)) and _is_labelled(partner, train):
+                partners.setdefault("test" if word.startswith("test") else "val", partner)
+        if partners or not (before or after or _loose_images(train)):
+            return train, partners
+    return None, {}
+
+
+def _is_labelled(split: Path, train: Path) -> bool:
+    """Unlabelled images often lie in one folder, such as test/images, for loaders that expect a class."""
+    inside, classes = ({composed(c.name).casefold() for c in _filled(_undoubled(each))} for each in (split, train))
+    return len(inside) > 1 or bool(inside & classes)
+
+
+def _filled(folder: Path) -> list[Path]:
+    return [child for child in subfolders(folder) if has_images(child)]
 
 
 def _class_count(folder: Path) -> int:
-    return sum(has_images(child) for child in subfolders(folder))
+    return len(_filled(folder))
 
 
 def _loose_images(folder: Path) -> list[Path]:
@@ -73,7 +87,7 @@ def _unwrap(folder: Path) -> Path:
     for _ in range(_MAX_WRAPPERS):
         if _split_folders(folder)[0]:
             break
-        filled = [child for child in subfolders(folder) if has_images(child)]
+        filled = _filled(folder)
         inner = [child for child in filled if _split_folders(child)[1]] or filled
         if len(inner) != 1 or (_loose_images(inner[0]) and _class_count(inner[0]) < 2):
             break
@@ -87,8 +101,8 @@ def _undoubled(split: Path) -> Path:
     return inner if subfolders(split) == [inner] and _class_count(inner) else split
 
 
-def _read_classes(folder: Path, notes: list[str]) -> dict[str, list[Path]]:
-    classes: dict[str, list[Path]] = {}
+def _read_classes(folder: Path, notes: list[str]) -> ByClass:
+    classes: ByClass = {}
     for child in subfolders(folder):
         files = list(walk_images(child))
         if not files and any(entries(child)):
@@ -97,20 +111,4 @@ def _read_classes(folder: Path, notes: list[str]) -> dict[str, list[Path]]:
             classes.setdefault(composed(child.name), []).extend(files)
     if loose := _loose_images(folder):
         notes.append(f"{len(loose)} image(s) in no class folder are not used, such as {composed(str(loose[0]))}.")
-    # The order must survive a change of letter case, file type or Unicode form.
-    return {
-        name: sorted(files, key=lambda file: (composed(file.stem).casefold(), composed(str(file)).casefold()))
-        for name, files in sorted(classes.items())
-    }
-
-
-def _match_names(test: dict[str, list[Path]], train: dict[str, list[Path]]) -> dict[str, list[Path]]:
-    """Let `test/Cat` stand for `train/cat`, where that is not ambiguous."""
-    spellings: dict[str, list[str]] = {}
-    for name in train:
-        spellings.setdefault(name.casefold(), []).append(name)
-    matched: dict[str, list[Path]] = {}
-    for name, files in test.items():
-        candidates = spellings.get(name.casefold(), [])
-        matched.setdefault(candidates[0] if len(candidates) == 1 else name, []).extend(files)
-    return matched
+    return in_order(classes)

@@ -17,6 +17,7 @@ from acmap.datasets.decoding import BadImageError, as_viewed, decode
 from acmap.datasets.images import FileSample, Sample
 from acmap.datasets.readers.folders import survey_folder
 from acmap.datasets.readers.walking import walk_images
+from acmap.datasets.tasks import Reading
 from acmap.support.errors import UserError, bullet_list
 from acmap.support.files import file_digest
 from acmap.support.names import composed
@@ -40,7 +41,7 @@ def as_folder(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def training_classes(
-    images: str | PathLike[str] | Mapping[str, Pictures], *, skip_bad_images: bool
+    images: str | PathLike[str] | Mapping[str, Pictures], *, skip_bad_images: bool, reading: Reading | None = None
 ) -> Iterator[dict[str, list[Sample]]]:
     if isinstance(images, Mapping):
         with tempfile.TemporaryDirectory(prefix="acmap-") as scratch:
@@ -49,7 +50,7 @@ def training_classes(
     path = Path(images).expanduser()
     require_folder_or_archive(path)
     with as_folder(path) as folder:
-        survey = survey_folder(folder, with_test=False)
+        survey = survey_folder(folder, with_test=False, reading=reading)
         survey.require_usable(str(path), skip_bad_images=skip_bad_images)
         for note in survey.notes:
             log.warning("%s", note)

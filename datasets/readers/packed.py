@@ -12,7 +12,7 @@ from acmap.datasets.catalogue import DIGITS
 from acmap.datasets.images import Dataset, PackedSample, Sample
 from acmap.datasets.sampling import fixed_partition
 from acmap.support.errors import UserError, describe
-from acmap.support.files import Memo, cache_home, digest, file_digest, remembered_digest, replacing
+from acmap.support.files import Memo, cache_home, digest, file_digest, remembered_digest, replacing, writing_in
 
 _CIFAR_MD5 = {"train": "16019d7e3df5f24257cddd939b257f8d", "test": "f0ef6b0ae62326f3e7ffdfab6717acfc"}
 _DIGITS_TEST_PER_CLASS = 60
@@ -39,9 +39,9 @@ def find_cifar(folder: Path) -> Path | None:
     return next((place for place in places if all((place / n).is_file() for n in ("meta", "train", "test"))), None)
 
 
-def load_cifar(folder: Path, name: str) -> Dataset:
+def load_cifar(folder: Path, name: str, *, with_test: bool = True) -> Dataset:
     classes = list(_unpickle(folder / "meta", "fine_label_names")[0])
-    checksums = {split: remembered_digest(folder / split, "md5") for split in _CIFAR_MD5}
+    checksums = {split: remembered_digest(folder / split, "md5") for split in ["train", "test"][: 1 + with_test]}
 
     def split_samples(split: str) -> list[list[Sample]]:
         def arrays() -> Arrays:
@@ -50,7 +50,8 @@ def load_cifar(folder: Path, name: str) -> Dataset:
 
         return _pack(checksums[split], len(classes), arrays)
 
-    return Dataset(name, classes, split_samples("train"), split_samples("test"), standard=checksums == _CIFAR_MD5)
+    test = split_samples("test") if with_test else [[] for _ in classes]
+    return Dataset(name, classes, split_samples("train"), test, standard=checksums.items() <= _CIFAR_MD5.items())
 
 
 def _pack(source: str, classes: int, arrays: Callable[[], Arrays]) -> list[list[Sample]]:
@@ -58,7 +59,7 @@ def _pack(source: str, classes: int, arrays: Callable[[], Arrays]) -> list[list[
     index = memo.read()
     if not (index and path.is_file() and remembered_digest(path) == index["digest"]):
         pixels, labels = arrays()
-        with replacing(path) as temporary:
+        with writing_in(path.parent, "XDG_CACHE_HOME"), replacing(path) as temporary:
             pixels.tofile(temporary)
         index = {"labels": labels, "side": pixels.shape[1], "digest": file_digest(path)}
         memo.write(index)

@@ -1,4 +1,4 @@
-"""The papers' weights and their settings for each of the five datasets."""
+"""The papers' weights and their settings for each of their datasets."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ from pydantic import Field
 from acmap.engine.settings import Recipe
 
 PAPER_BACKBONE = "vit_base_patch16_224.augreg_in21k"
+PARITY = "scores match its authors' code, mended"
 METHODS = ("simplecil", "aper", "ease", "acmap")
 # The settings of ACMap that the paper varies, with their usual values.
 ABLATED = {"initial_weight_replacement": True, "centroid_mapping": True, "early_stop": 10}
@@ -16,7 +17,10 @@ SPLITS = {
     "imagenet-r": "B0-Inc5",
     "imagenet-a": "B0-Inc20",
     "vtab": "B0-Inc10",
+    "objectnet": "B0-Inc10",
+    "omnibenchmark": "B0-Inc30",
 }
+LATER_SPLITS = {"imagenet-r": "B0-Inc20"}  # as the papers since EASE have it
 
 # The papers leave pixels in [0, 1], although these weights were trained on normalised ones.
 PROTOCOL: dict[str, dict[str, Any]] = {
@@ -25,6 +29,8 @@ PROTOCOL: dict[str, dict[str, Any]] = {
     "imagenet-r": {"normalize": False},
     "imagenet-a": {"normalize": False},
     "vtab": {"normalize": False, "shuffle": False},
+    "objectnet": {"normalize": False},
+    "omnibenchmark": {"normalize": False},
 }
 
 # ACMap and EASE
@@ -34,6 +40,8 @@ EVERY_TASK: dict[str, dict[str, Any]] = {
     "imagenet-r": {"batch_size": 16, "lr": 0.05, "weight_decay": 5e-3},
     "imagenet-a": {"batch_size": 32, "lr": 0.05, "weight_decay": 5e-3},
     "vtab": {"batch_size": 16, "lr": 0.03, "weight_decay": 5e-3, "epochs": 45, "rank": 16},
+    "objectnet": {"batch_size": 48, "lr": 0.05, "weight_decay": 5e-3, "epochs": 25, "alpha": 0.2},
+    "omnibenchmark": {"batch_size": 16, "lr": 0.01, "weight_decay": 5e-4},
 }
 
 # APER, where it departs from FirstTaskRecipe

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from acmap.engine.learner import Learner, Vit
 from acmap.engine.task import Inputs, Task
 from acmap.engine.workbench import Workbench
 from acmap.methods.parts.heads import WhitenedHead
@@ -24,14 +25,35 @@ def domain_gap(first: Tensor, second: Tensor, within_class: float) -> float:
     return (distance - by_chance) / max(between_class + within_class, 1e-12)
 
 
+class _EarlyFeatures(Learner):
+    """The class token and the mean of the patches, after a few blocks."""
+
+    def __init__(self, blocks: int) -> None:
+        super().__init__()
+        self.blocks = blocks
+
+    def features(self, vit: Vit, pixels: Tensor) -> Tensor:
+        tokens = vit(pixels, read="tokens", blocks=self.blocks)
+        return torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], dim=1)
+
+    def cache_key(self) -> int:
+        return self.blocks
+
+
 class Router(Stateful):
+    """Tasks are sorted by whole passes. Images are too, unless they are routed after a number of `blocks`."""
+
     remembers = ("prototypes", "head", "domain_of_class")
 
-    def __init__(self, bench: Workbench, max_gap: float, max_domains: int) -> None:
+    def __init__(self, bench: Workbench, max_gap: float, max_domains: int, blocks: int | None = None) -> None:
         self._bench, self._max_gap, self._max_domains = bench, max_gap, max_domains
         self.prototypes = torch.empty(0, bench.width)
         self.head = WhitenedHead()
         self.domain_of_class = torch.empty(0, dtype=torch.long)
+        self._early = _EarlyFeatures(min(blocks, bench.depth)) if blocks else None
+        if self._early:
+            vars(self)["remembers"] = (*self.remembers, "early_prototypes", "early_head")
+            self.early_prototypes, self.early_head = torch.empty(0, 2 * bench.width), WhitenedHead()
 
     def admit(self, task: Task) -> int:
         """The task's domain: the nearest, or a new one if all are far and there is room."""
@@ -44,8 +66,14 @@ class Router(Stateful):
         domain = len(known) if opens else self.gaps.index(min(self.gaps))
         self.prototypes = torch.cat([self.prototypes, means])
         self.domain_of_class = torch.cat([self.domain_of_class, torch.full((task.classes,), domain)])
+        if self._early:
+            self.early_head.observe(self._bench, task, self._early)
+            early_means = task.means(self._bench.encode(task.images, self._early))
+            self.early_prototypes = torch.cat([self.early_prototypes, early_means])
         return domain
 
     def score(self, images: Inputs) -> Tensor:
         """(image, class). An image goes to the domain of its best class."""
+        if self._early:
+            return self.early_head.score(self._bench.encode(images, self._early), self.early_prototypes)
         return self.head.score(self._bench.features(images, [None])[:, 0], self.prototypes)

@@ -1,23 +1,28 @@
 """Figures of the analyses: inference time, the landscape and prototype drift."""
 
 from collections.abc import Iterator
-from operator import attrgetter
 
 import numpy as np
 from matplotlib.artist import Artist
-from matplotlib.axis import Axis
 from matplotlib.patheffects import withStroke
-from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
-from acmap.benchmarks.results import Analysis, Drift, Landscape, Run, Timing
-from acmap.reports.figures.style import COLOURS, Picture, finish, looks, new_figure, whole_number_ticks
+from acmap.benchmarks.results import Analysis, Drift, Landscape, Run, Timed, Timing
+from acmap.reports.figures.style import (
+    COLOURS,
+    Picture,
+    finish,
+    legend_name,
+    looks,
+    new_figure,
+    plain_log_ticks,
+    whole_number_ticks,
+)
 from acmap.reports.pivot import Grid
-from acmap.reports.summary import Summary
 
 
 def analysis_pictures(grid: Grid, analysis: Analysis) -> Iterator[Picture]:
     match findings := analysis.findings:
-        case Timing():
+        case Timing() if grid.timed_rows(findings):
             yield from _accuracy_against_time(grid, analysis, findings)
             yield _time_against_tasks(grid, analysis, findings)
         case Landscape():
@@ -26,21 +31,30 @@ def analysis_pictures(grid: Grid, analysis: Analysis) -> Iterator[Picture]:
             yield _drift(grid, analysis.run, findings)
 
 
+def _main_timed_rows(grid: Grid, analysis: Analysis, timing: Timing) -> dict[str, Timed]:
+    rows, main = grid.timed_rows(timing), grid.column_of(analysis.run).main_rows
+    return {row: timed for row, timed in rows.items() if row in main} or rows
+
+
 def _accuracy_against_time(grid: Grid, analysis: Analysis, timing: Timing) -> Iterator[Picture]:
     figure = new_figure("Final accuracy against inference time", grid, analysis.run)
-    axes, rows = figure.subplots(), grid.timed_rows(timing)
+    axes, rows = figure.subplots(), _main_timed_rows(grid, analysis, timing)
     styles = looks(grid, {row: timed.run for row, timed in rows.items()})
     legend: dict[str, Artist] = {}
+    drawn: list[tuple[float, float]] = []
     for row, timed in rows.items():
         cell = grid.column_of(timed.run).cells.get(row)
-        final = Summary.of(cell.values(attrgetter("final")) if cell else [])
-        if final.mean is not None:
+        if cell and (final := cell.summary("final")).mean is not None:
             seconds, look = float(np.median(timed.seconds[-1])), {**styles[row], "linestyle": "none"}
+            covers = sum(abs(np.log(seconds / x)) < 0.05 and abs(final.mean - y) < 0.5 for x, y in drawn)
+            look |= {"fillstyle": "none"} if covers else {}  # The mark below must show through.
             axes.errorbar(seconds, final.mean, final.std, color=look["color"], linewidth=1, alpha=0.5)
-            legend[row] = axes.plot(seconds, final.mean, markersize=9, **look)[0]
+            marks = axes.plot(seconds, final.mean, markersize=8 + 4 * min(covers, 2), markeredgewidth=1.3, **look)
+            legend[legend_name(row, timed.run)] = marks[0]
+            drawn.append((seconds, final.mean))
     if legend:
         axes.set(xscale="log", xlabel=f"Seconds for {timing.images:,} images (log scale)", ylabel="Final accuracy (%)")
-        _plain_log_ticks(axes.xaxis)
+        plain_log_ticks(axes.xaxis)
         finish(figure, axes, legend)
         caption = f"Up and left is better. Bars are one standard deviation. Timed on {analysis.environment.hardware}."
         yield Picture("accuracy-against-time", grid.column_of(analysis.run).title, caption, figure)
@@ -48,27 +62,21 @@ def _accuracy_against_time(grid: Grid, analysis: Analysis, timing: Timing) -> It
 
 def _time_against_tasks(grid: Grid, analysis: Analysis, timing: Timing) -> Picture:
     figure = new_figure("Inference time against tasks learned", grid, analysis.run)
-    axes, rows = figure.subplots(), grid.timed_rows(timing)
+    axes, rows = figure.subplots(), _main_timed_rows(grid, analysis, timing)
     styles = looks(grid, {row: timed.run for row, timed in rows.items()})
     legend: dict[str, Artist] = {}
     counts = timing.task_counts
     for row, timed in rows.items():
-        legend[row] = axes.plot(counts, [np.median(each) for each in timed.seconds], markersize=5, **styles[row])[0]
+        medians = [np.median(each) for each in timed.seconds]
+        legend[legend_name(row, timed.run)] = axes.plot(counts, medians, markersize=5, **styles[row])[0]
         low, high = ([pick(each) for each in timed.seconds] for pick in (min, max))
         axes.fill_between(counts, low, high, color=styles[row]["color"], alpha=0.12, linewidth=0)
     axes.set(yscale="log", xlabel="Tasks learned, T", ylabel=f"Seconds for {timing.images:,} images (log scale)")
     whole_number_ticks(axes.xaxis)
-    _plain_log_ticks(axes.yaxis)
+    plain_log_ticks(axes.yaxis)
     finish(figure, axes, legend)
     caption = f"Median, with a band from the fastest repeat to the slowest. Timed on {analysis.environment.hardware}."
     return Picture("time-against-tasks", grid.column_of(analysis.run).title, caption, figure)
-
-
-def _plain_log_ticks(axis: Axis) -> None:
-    """The usual labels are mathematical text, which is switched off."""
-    axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.3g}"))
-    axis.set_minor_locator(NullLocator())
 
 
 def _landscape(grid: Grid, run: Run, landscape: Landscape) -> Picture:

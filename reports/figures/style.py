@@ -1,5 +1,6 @@
 """What all figures share: size, fonts, and one colour for each method."""
 
+import math
 import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,17 +13,24 @@ from matplotlib import font_manager
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+from rich.cells import cell_len
 
 from acmap.benchmarks.results import Run
-from acmap.reports.pivot import METHOD_ORDER, Grid, backbone_name
+from acmap.reports.naming import METHOD_ORDER, backbone_name
+from acmap.reports.pivot import Grid
+from acmap.reports.tables.table import marked
 
-# Okabe and Ito's colour-blind-safe set for the usual methods, then Paul Tol's for any others.
-COLOURS = dict(zip(METHOD_ORDER, ("#56B4E9", "#009E73", "#0072B2", "#D55E00", "#E69F00", "#CC79A7"), strict=True))
-_OTHER_COLOURS = ("#000000", "#332288", "#999933", "#882255", "#44AA99", "#777777")
-_MARKERS = "os^DvPX*h<>"
+# Okabe and Ito's colours, then Paul Tol's, in the order of the methods. No two neighbours in hue share a marker.
+_PALETTE = "999999 DDCC77 999933 AA7744 882255 56B4E9 009E73 0072B2 CC79A7 44AA99 332288 AA4499 117733 D55E00 CC0022 E69F00 000000"
+COLOURS = {name: f"#{colour}" for name, colour in zip(METHOD_ORDER, cycle(_PALETTE.split()))}
+_OTHER_COLOURS = ("#6F2DBD", "#00A6A6", "#5C4033", "#EE3377", "#555555", "#66AA00")
+_MARKERS = "x<>dhos^PpHX1D*v+"
 _LINES = ("-", "--", ":", "-.")
+_FILLS: Any = ("full", "none", "left", "top")
+_WIDTH, _LEGEND_CHARACTERS = 6.4, 84
 _OTHER_SCRIPTS = ("Noto Sans CJK JP", "Noto Sans", "Arial Unicode MS", "Hiragino Sans", "Microsoft YaHei")
 
 
@@ -55,8 +63,9 @@ def house_style() -> Iterator[None]:
 
 
 def new_figure(heading: str, grid: Grid, run: Run, height: float = 4.0) -> Figure:
-    figure = Figure(figsize=(6.4, height), layout="constrained")
-    figure.suptitle(f"{wrapped(heading, 64)}\n{wrapped(f'{grid.column_of(run).title}, {backbone_name(run)}', 64)}")
+    figure = Figure(figsize=(_WIDTH, height), layout="constrained")
+    subject = grid.column_of(run).title + f", {backbone_name(run)}" * (not run.backbone.label)
+    figure.suptitle(f"{wrapped(heading, 64)}\n{wrapped(subject, 64)}")
     return figure
 
 
@@ -68,34 +77,71 @@ def wrapped(text: str, width: int) -> str:
     return textwrap.fill(text, width, max_lines=3, placeholder="…")
 
 
+def plain_log_ticks(axis: Axis) -> None:
+    """The usual labels are mathematical text, which is switched off."""
+    low, high = axis.get_view_interval()
+    axis.set_major_locator(
+        LogLocator(subs=(1,) if high > 300 * low else (1, 2, 5)) if high > 5 * low else MaxNLocator(6)
+    )
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.3g}"))
+    axis.set_minor_locator(NullLocator())
+
+
 def looks(grid: Grid, runs: dict[str, Run]) -> dict[str, dict[str, Any]]:
-    """By row: a method has its colour and marker, and its variants differ in line and fill."""
+    """By row. A method has its colour and marker, and a few variants differ in line and fill. Many get a ramp."""
     others = [name for name in grid.methods if name not in COLOURS]
     colours = {**COLOURS, **dict(zip(others, cycle(_OTHER_COLOURS)))}
-    markers = dict(zip(colours, cycle(_MARKERS)))
+    markers = dict(zip(COLOURS, cycle(_MARKERS))) | dict(zip(others, cycle("osD^vPX")))
+    names = [run.method.name for run in runs.values()]
+    many = [row for row, run in runs.items() if names.count(run.method.name) > len(_LINES)]
     styles = {}
-    earlier: list[str] = []
-    for row, run in runs.items():
-        name = run.method.name
-        variant = earlier.count(name)
-        earlier.append(name)
-        fill: Any = ("full", "none", "left", "top")[variant % 4]
+    for place, (row, name) in enumerate(zip(runs, names, strict=True)):
+        variant = names[:place].count(name)
+        colour, marker = colours[name], markers[name]
+        if row in many:
+            colour, marker = to_hex(mpl.colormaps["turbo"](many.index(row) / (len(many) - 1))), "osD^vPX"[variant % 7]
         styles[row] = {
-            "color": colours[name],
-            "marker": markers[name],
+            "color": colour,
+            "marker": marker,
             "linestyle": _LINES[variant % 4],
-            "fillstyle": fill,
+            "fillstyle": _FILLS[variant % 4],
         }
     return styles
+
+
+def legend_name(row: str, run: Run) -> str:
+    return marked(row, run.method.keeps_images)
 
 
 def finish(figure: Figure, axes: Axes, legend: dict[str, Artist]) -> None:
     """A grid, and a legend below the axes, where it hides nothing. The figure grows to hold it."""
     axes.grid(visible=True)
-    labels = [wrapped(label, 34) for label in legend]
-    columns = 4 if max(map(len, labels)) <= 14 else 2
+    labels = [wrapped(label, 70) for label in legend]
+    longest = max(cell_len(line) for label in labels for line in label.splitlines() or [""])
     # matplotlib drops a label that starts with an underscore, so the texts are set afterwards.
-    box = figure.legend(legend.values(), ["x"] * len(labels), loc="outside lower center", ncols=columns, frameon=False)
-    for text, label in zip(box.get_texts(), labels, strict=True):
-        text.set_text(label)
-    figure.set_figheight(figure.get_figheight() + 0.22 * sum(label.count("\n") + 1 for label in labels) / columns)
+    for columns in range(max(1, min(4, _LEGEND_CHARACTERS // (longest + 6))), 0, -1):
+        box = figure.legend(
+            legend.values(), ["x"] * len(labels), loc="outside lower center", ncols=columns, frameon=False, fontsize=9
+        )
+        for text, label in zip(box.get_texts(), labels, strict=True):
+            text.set_text(label)
+        size = box.get_window_extent().transformed(figure.dpi_scale_trans.inverted())
+        if size.width < _WIDTH - 0.1 or columns == 1:
+            break
+        box.remove()
+    figure.set_size_inches(max(_WIDTH, size.width + 0.1), figure.get_figheight() + size.height)
+    if len(labels) > 10:
+        figure.set_figheight(figure.get_figheight() + 0.8)
+
+
+def panels(heading: str, grid: Grid, run: Run, count: int, **sharing: Any) -> tuple[Figure, list[Axes], int]:
+    """A figure of small panels, and how many characters fit in one's title."""
+    across = min(count, 2 if count <= 4 else 3 if count <= 9 else 4)
+    down = math.ceil(count / across)
+    figure = new_figure(heading, grid, run, 1.1 + down * {3: 1.9, 4: 1.55}.get(across, 2.5))
+    every = list(figure.subplots(down, across, squeeze=False, **sharing).flatten())
+    for unused in every[count:]:
+        unused.remove()
+    for axes in every[:count]:
+        axes.tick_params(labelsize=8)
+    return figure, every[:count], 64 // across

@@ -1,21 +1,45 @@
-"""The three tables of accuracies: all methods, IR × CM, and L."""
+"""The tables in the papers' form, with Ā and A_T under each dataset: the main one, all rows, IR × CM, and L."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from operator import attrgetter
+from functools import partial
+from typing import Any
+
+import pandas as pd
 
 from acmap.benchmarks.results import Run
-from acmap.reports.pivot import Cell, Column, Grid, backbone_name, settings_besides
+from acmap.reports.naming import backbone_name, value_order
+from acmap.reports.pivot import Cell, Column, Grid, settings_besides
 from acmap.reports.summary import Summary
-from acmap.reports.tables.table import Entry, Heading, Table
+from acmap.reports.tables.notes import caveats
+from acmap.reports.tables.notes import describe_columns as describe_columns
+from acmap.reports.tables.notes import seed_count as seed_count
+from acmap.reports.tables.table import (
+    AVERAGE,
+    FINAL,
+    METHOD,
+    Entry,
+    Heading,
+    Record,
+    Shown,
+    Table,
+    frame_of,
+    records_of,
+    text,
+)
 
 MEASURES = ("average", "final")
+SYMBOLS = dict(zip(MEASURES, (AVERAGE, FINAL), strict=True))
 _IR, _CM, _L = "initial_weight_replacement", "centroid_mapping", "early_stop"
+Family = dict[str, Run]  # by row
+
+
+def main_table(grid: Grid) -> Table:
+    return _accuracies("main", "Main comparison", {row: {} for row in grid.main_rows}, grid.columns)
 
 
 def accuracy_table(rows: Sequence[str], columns: Sequence[Column]) -> Table:
-    present = [row for row in rows if any(row in column.cells for column in columns)]
-    return _accuracies("accuracy", "Accuracy", {row: {} for row in present}, columns)
+    return _accuracies("accuracy", "Accuracy of every variant", {row: {} for row in rows}, columns)
 
 
 def ir_cm_table(grid: Grid) -> Table:
@@ -30,72 +54,101 @@ def ir_cm_table(grid: Grid) -> Table:
 
 def early_stop_table(grid: Grid) -> Table:
     runs, columns = _ablation(grid, [_L], lambda runs: runs[0].method.settings[_IR] and runs[0].method.settings[_CM])
-    stops = {row: float("inf") if (stop := run.method.settings[_L]) is None else stop for row, run in runs.items()}
-    ordered = {row: {"L": str(stops[row]).replace("inf", "∞")} for row in sorted(stops, key=stops.__getitem__)}
+    stops = sorted(((row, run.method.settings[_L]) for row, run in runs.items()), key=lambda each: value_order(each[1]))
+    ordered = {row: {"L": "∞" if stop is None else str(stop)} for row, stop in stops}
     return _accuracies("ablation-early-stop", "Early-stopping threshold L", ordered, columns)
 
 
-def describe_columns(columns: Sequence[Column]) -> str:
-    by_backbone: dict[str, list[str]] = defaultdict(list)
-    for column in columns:
-        by_backbone[f"{backbone_name(column.run)} at {column.run.protocol.get('image_size')} px"].append(column.title)
-    return " ".join(f"Measured on {', '.join(titles)} with {backbone}." for backbone, titles in by_backbone.items())
-
-
-def _ablation(
-    grid: Grid, keys: list[str], is_preferred: Callable[[list[Run]], bool]
-) -> tuple[dict[str, Run], list[Column]]:
+def _ablation(grid: Grid, keys: list[str], is_preferred: Callable[[list[Run]], bool]) -> tuple[Family, list[Column]]:
     """The ACMap rows that differ from another in `keys` alone, and the columns that have most of them."""
-    families: dict[tuple[str, str], dict[str, Run]] = defaultdict(dict)
-    for column in grid.columns:
-        for row, cell in column.cells.items():
-            if cell.run.method.name == "acmap":
-                families[column.title, settings_besides(cell.run, keys)][row] = cell.run
-    varied = {key: family for key, family in families.items() if len(family) > 1}
-    varied = {key: family for key, family in varied.items() if is_preferred(list(family.values()))} or varied
-    largest = max(map(len, varied.values()), default=0)
-    kept = {key: family for key, family in varied.items() if 2 * len(family) > largest}
-    titles = {title for title, _ in kept}
-    runs = {row: run for family in kept.values() for row, run in family.items()}
-    return runs, [column for column in grid.columns if column.title in titles]
+    families = [(column, family) for column in grid.columns for family in _families(column, keys)]
+    preferred = [(column, family) for column, family in families if is_preferred(list(family.values()))] or families
+    largest = max((len(family) for _, family in preferred), default=0)
+    kept = [(column, family) for column, family in preferred if 2 * len(family) > largest]
+    columns = {column.title: column for column, _ in kept}
+    return {row: run for _, family in kept for row, run in family.items()}, list(columns.values())
+
+
+def _families(column: Column, keys: list[str]) -> list[Family]:
+    families: dict[str, Family] = defaultdict(dict)
+    for row, cell in column.cells.items():
+        if cell.run.method.name == "acmap":
+            families[settings_besides(cell.run, keys)][row] = cell.run
+    return [family for family in families.values() if len(family) > 1]
+
+
+def figures_of(cell: Cell) -> dict[str, Any]:
+    summaries = {measure: cell.summary(measure) for measure in MEASURES}
+    figures = {
+        f"{measure}_{part}": getattr(summaries[measure], part) for measure in MEASURES for part in ("mean", "std")
+    }
+    counts = {"seeds": len(cell.results), "planned_seeds": len(cell.planned_seeds), "_seeds": seed_count(cell)}
+    return {**figures, **counts, "backbone": backbone_name(cell.run), "keeps_images": cell.run.method.keeps_images}
+
+
+def shown_figure(record: Record, measure: str, *, bold: bool) -> Entry:
+    if record["seeds"] == 0:
+        return Entry("missing")
+    return Entry(str(Summary(record[f"{measure}_mean"], record[f"{measure}_std"], record["seeds"])), bold)
+
+
+def _frame(rows: Mapping[str, Mapping[str, str]], columns: Sequence[Column]) -> pd.DataFrame:
+    records = []
+    for row, extra in rows.items():
+        for column in columns:
+            where = {"method": row, **extra, "dataset": column.title}
+            if row in column.cells:
+                records.append({**where, **figures_of(column.cells[row]), "quoted_from": None})
+            elif figure := column.quoted.get(row):
+                figures = {
+                    "average_mean": figure.average,
+                    "average_std": None,
+                    "final_mean": figure.final,
+                    "final_std": None,
+                }
+                others = {
+                    "seeds": None,
+                    "planned_seeds": None,
+                    "_seeds": None,
+                    "backbone": figure.backbone,
+                    "keeps_images": False,
+                }
+                records.append({**where, **figures, **others, "quoted_from": figure.source or "not stated"})
+    frame = frame_of(records)
+    for measure in MEASURES if records else ():
+        competes = frame["quoted_from"].isna() & ~frame["keeps_images"].astype(bool)
+        means = frame[f"{measure}_mean"].astype(float).round(2).where(competes)
+        frame[f"_best_{measure}"] = means == means.groupby(frame["dataset"]).transform("max")
+    return frame
 
 
 def _accuracies(name: str, title: str, rows: Mapping[str, Mapping[str, str]], columns: Sequence[Column]) -> Table:
     """`rows` gives each row's further leading cells, by heading."""
-    leading = ["Method", *next(iter(rows.values()), {})]
-    headings = [Heading(text, numeric=False) for text in leading]
-    headings += [Heading(text, column.title) for column in columns for text in ("Average", "Final", "Seeds")]
-    notes = ["Top-1 accuracy in percent: mean ± standard deviation over seeds, the best in bold."]
-    table = Table(name, title, [*notes, describe_columns(columns)], headings)
-    summaries = {
-        (row, column.title): [Summary.of(cell.values(attrgetter(measure))) for measure in MEASURES]
-        for column in columns
-        for row, cell in column.cells.items()
-        if row in rows
-    }
-    best: dict[tuple[str, str], float] = defaultdict(float)
-    for (_, column_title), pair in summaries.items():
-        for measure, summary in zip(MEASURES, pair, strict=True):
-            best[column_title, measure] = max(best[column_title, measure], round(summary.mean or 0, 2))
-    for row, extra in rows.items():
-        entries = [Entry(text) for text in (row, *extra.values())]
-        for column in columns:
-            if row not in column.cells:
-                entries += [Entry("–")] * 3
-                continue
-            record: dict[str, object] = {"method": row, **extra, "dataset": column.title}
-            for measure, summary in zip(MEASURES, summaries[row, column.title], strict=True):
-                is_best = summary.mean is not None and round(summary.mean, 2) == best[column.title, measure]
-                entries.append(Entry(str(summary) if summary.seeds else "missing", is_best))
-                record |= {f"{measure}_mean": summary.mean, f"{measure}_std": summary.std}
-            cell = column.cells[row]
-            entries.append(Entry(seed_count(cell)))
-            counts = {"seeds": len(cell.results), "planned_seeds": len(cell.planned_seeds)}
-            table.records.append({**record, **counts, "backbone": backbone_name(column.run)})
-        table.add(*entries)
-    return table
+    frame, lines = _frame(rows, columns), dict[str, dict[str, Any]]()
+    for record in records_of(frame):
+        lines.setdefault(record["method"], {**record, "cells": {}})["cells"][record["dataset"]] = record
+    view = [METHOD, *(text(heading, heading) for heading in next(iter(rows.values()), {}))]
+    for column in columns:
+        view += [Shown(Heading(SYMBOLS[m], column.title), partial(_cell, column.title, m)) for m in MEASURES]
+    counts = set(frame["_seeds"].dropna()) if lines else set()
+    is_even = len(counts) == 1 and (count := min(counts)).isdecimal()
+    over = f"{count} seed{'s' * (count != '1')}" if is_even else "seeds"
+    notes = [
+        f"Top-1 accuracy in percent, averaged over the tasks ({AVERAGE}) and after the last ({FINAL}):",
+        f"mean ± standard deviation over {over}, the best in bold.",
+        describe_columns(columns),
+        *caveats(columns, list(lines)),
+    ]
+    return Table.of(
+        name, title, notes, frame, view + [Shown(Heading("Seeds"), _seeds)] * (not is_even), list(lines.values())
+    )
 
 
-def seed_count(cell: Cell) -> str:
-    done, planned = len(cell.results), len(cell.planned_seeds)
-    return str(done) if done == planned else f"{done} of {planned}"
+def _cell(column: str, measure: str, line: Record) -> Entry:
+    record = line["cells"].get(column)
+    return shown_figure(record, measure, bold=bool(record[f"_best_{measure}"])) if record else Entry("–")
+
+
+def _seeds(line: Record) -> str:
+    counts = [record["_seeds"] or "–" for record in line["cells"].values()]
+    return counts[0] if len(set(counts)) == 1 else ", ".join(counts)

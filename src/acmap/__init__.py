@@ -10,29 +10,56 @@ from typing import TYPE_CHECKING, Any
 from acmap.support.moved import MovedNames
 
 if TYPE_CHECKING:
-    from acmap.engine.adapters.adapter import Adapter
-    from acmap.engine.backbone.build import load_backbone
-    from acmap.engine.settings import Recipe
-    from acmap.engine.task import Task
-    from acmap.methods.base import Method
-    from acmap.methods.contract import check_method
-    from acmap.model.model import Model, Prediction
-    from acmap.support.errors import UserError
+    from acmap.api import load_results as load_results
+    from acmap.api import run as run
+    from acmap.api import sweep as sweep
+    from acmap.benchmarks.results import Result as Result
+    from acmap.engine.adapters.adapter import Adapter as Adapter
+    from acmap.engine.backbone.build import load_backbone as load_backbone
+    from acmap.engine.learner import Learner as Learner
+    from acmap.engine.learner import Vit as Vit
+    from acmap.engine.settings import Recipe as Recipe
+    from acmap.engine.settings import Schedule as Schedule
+    from acmap.engine.task import Task as Task
+    from acmap.methods.acmap import ACMap as ACMap
+    from acmap.methods.base import Method as Method
+    from acmap.methods.contract import check_method as check_method
+    from acmap.methods.parts.alignment import Alignment as Alignment
+    from acmap.methods.parts.alignment import align as align
+    from acmap.methods.parts.classifier import Classifier as Classifier
+    from acmap.methods.parts.heads import make_head as make_head
+    from acmap.methods.parts.statistics import ClassStatistics as ClassStatistics
+    from acmap.methods.state import Stateful as Stateful
+    from acmap.model.model import Model as Model
+    from acmap.model.model import Prediction as Prediction
+    from acmap.reports.results import Results as Results
+    from acmap.support.errors import UserError as UserError
 
-__all__ = ["Adapter", "Method", "Model", "Prediction", "Recipe", "Task", "UserError", "check_method", "load_backbone"]
-
-_MODULES = {
-    "Adapter": "engine.adapters.adapter",
-    "Method": "methods.base",
-    "Model": "model.model",
-    "Prediction": "model.model",
-    "Recipe": "engine.settings",
-    "Task": "engine.task",
-    "UserError": "support.errors",
-    "check_method": "methods.contract",
-    "load_backbone": "engine.backbone.build",
+_PUBLIC = {
+    "api": ("load_results", "run", "sweep"),
+    "benchmarks.results": ("Result",),
+    "engine.adapters.adapter": ("Adapter",),
+    "engine.backbone.build": ("load_backbone",),
+    "engine.learner": ("Learner", "Vit"),
+    "engine.settings": ("Recipe", "Schedule"),
+    "engine.task": ("Task",),
+    "methods.acmap": ("ACMap",),
+    "methods.base": ("Method",),
+    "methods.contract": ("check_method",),
+    "methods.parts.alignment": ("Alignment", "align"),
+    "methods.parts.classifier": ("Classifier",),
+    "methods.parts.heads": ("make_head",),
+    "methods.parts.statistics": ("ClassStatistics",),
+    "methods.state": ("Stateful",),
+    "model.model": ("Model", "Prediction"),
+    "reports.results": ("Results",),
+    "support.errors": ("UserError",),
 }
+_MODULES = {name: module for module, names in _PUBLIC.items() for name in names}
+__all__ = sorted(_MODULES)
 
+if sys.platform == "win32":  # acmap rests on POSIX file locks, signals and process groups.
+    raise ImportError("acmap runs on Linux and macOS. On Windows, install it inside WSL 2.")
 sys.meta_path.insert(0, MovedNames())
 
 

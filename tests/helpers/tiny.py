@@ -13,12 +13,13 @@ from acmap.datasets.sources import open_dataset
 from acmap.datasets.splits import Split
 from acmap.datasets.tasks import Selection, make_tasks
 from acmap.engine.cache import Cache
-from acmap.engine.settings import Encoding, Machine, take
+from acmap.engine.settings import Encoding, Machine
 from acmap.engine.task import Task
 from acmap.engine.torch_engine import Engine
 from acmap.engine.workbench import Workbench
 from acmap.methods.base import create, teach
 from acmap.methods.registry import find_method
+from acmap.support.documents import take
 
 SETTINGS = {"image_size": 16, "epochs": 2, "batch_size": 8, "rank": 4, "lr": 0.3, "min_crop_area": 0.7}
 

@@ -5,7 +5,6 @@ from itertools import repeat
 
 import pytest
 import torch
-from plain import PlainEngine
 
 from acmap.datasets.catalogue import data_folder
 from acmap.datasets.images import Images
@@ -16,6 +15,7 @@ from acmap.engine.adapters.adapter import Adapter
 from acmap.engine.backbone.weights import find_weights
 from acmap.engine.cache import Cache
 from acmap.engine.settings import Encoding, Machine, Recipe
+from acmap.engine.stock import StockEngine
 from acmap.engine.task import Task
 from acmap.engine.torch_engine import Engine
 from acmap.engine.training import TrainingHead
@@ -44,7 +44,7 @@ def engine():
 
 @pytest.fixture(scope="module")
 def plain(engine):
-    return PlainEngine(engine.vit, "plain", Encoding(), Machine(compile=False))
+    return StockEngine(engine.vit, "plain", Encoding(), Machine(compile=False))
 
 
 @pytest.fixture(scope="module")

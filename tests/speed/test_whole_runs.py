@@ -6,13 +6,14 @@ from functools import partial
 import pytest
 import torch
 from commands import plan_of, results_in, work_here, write_suite
-from plain import PlainEngine, plain_run
+from plain import plain_run
 
 from acmap.benchmarks.session import Session
 from acmap.benchmarks.suite import BUILT_IN_SUITES, load_suite
 from acmap.engine.backbone.forward import Network, Stem
 from acmap.engine.backbone.weights import find_weights
 from acmap.engine.cache import Cache
+from acmap.engine.stock import StockEngine
 
 BACKBONE = "facebook/dinov2-small"
 SETTINGS = {"image_size": 56, "crop_ratio": 1, "epochs": 5, "batch_size": 16, "rank": 64, "lr": 0.025}
@@ -30,7 +31,7 @@ def suite(images, tmp_path):
 
 class PlainSession(Session):
     def _load_engine(self, setup, encoding):
-        return PlainEngine.load(find_weights(BACKBONE), encoding, self.resources.machine)
+        return StockEngine.load(find_weights(BACKBONE), encoding, self.resources.machine)
 
 
 @pytest.mark.parametrize("test_images", [2, 10])

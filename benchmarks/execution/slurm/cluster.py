@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
@@ -13,13 +13,14 @@ DEFAULT_FILE = Path("cluster.toml")
 _DURATION = re.compile(r"(?:([0-9]+)-([0-9]+)(?::([0-9]+))?|(?:([0-9]+):)?([0-9]+))(?::([0-9]+))?")
 # acmap's own bookkeeping rests on these.
 _RESERVED = {
-    *("array", "clusters", "dependency", "error", "job-name", "no-requeue", "nodes", "ntasks", "ntasks-per-node"),
+    *("array", "clusters", "dependency", "error", "job-name", "no-requeue", "nodes", "ntasks-per-node"),
     *("output", "signal", "wrap"),
 }
+_NOTHING = ("none", "false")
 _OWN_KEYS = {
     "cpus-per-task": "cpus",
     "mem": "memory",
-    **{k: k for k in ("account", "constraint", "gres", "partition", "qos", "time")},
+    **{k: k for k in ("account", "constraint", "gres", "ntasks", "partition", "qos", "time")},
 }
 
 
@@ -47,6 +48,12 @@ def _minutes(value: Any) -> Any:
     return (days * 24 + day_hours + hours) * 60 + day_minutes + minutes + -(-seconds // 60)
 
 
+def _one_or_none(value: Any) -> int | None:
+    if str(value).casefold() not in ("1", "true", *_NOTHING):
+        raise ValueError("a job is one task: write 1, or none to leave the option out")
+    return None if str(value).casefold() in _NOTHING else 1
+
+
 class Cluster(Typed):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
@@ -54,16 +61,20 @@ class Cluster(Typed):
     account: Line | None = None
     qos: Line | None = None
     constraint: Line | None = None
+    wckey: Line | None = None
     time: Annotated[int, BeforeValidator(_minutes)] = 720
     cpus: int = Field(8, ge=1)
-    memory: str = "32G"
+    memory: str | None = "32G"
+    ntasks: Annotated[Literal[1] | None, BeforeValidator(_one_or_none)] = 1
+    srun: bool = True
     gpus: int = Field(1, ge=0)
     gres: Line | None = None
     max_parallel: int = Field(16, ge=1)
+    max_queued: int | None = Field(None, ge=1)
     requeues: int = Field(10, ge=0)
     signal_seconds: int = Field(90, ge=1)
     setup: Annotated[list[str], OneOrMore] = Field(default_factory=list)
-    sbatch: dict[str, bool | Line] = Field(default_factory=dict)
+    sbatch: dict[str, bool | str] = Field(default_factory=dict)
 
     @field_validator("gpus")
     @classmethod
@@ -72,12 +83,14 @@ class Cluster(Typed):
             raise ValueError("a job uses one GPU; to use more at a time, raise max_parallel")
         return gpus
 
-    @field_validator("memory")
+    @field_validator("memory", mode="before")
     @classmethod
-    def _with_unit(cls, text: str) -> str:
+    def _with_unit(cls, value: Any) -> str | None:
+        if (text := str(value)).casefold() in _NOTHING:
+            return None
         match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?(?:([MGT])I?B?)?", text.strip().upper())
         if not match:
-            raise ValueError("write gigabytes, or a size such as 32G or 500M")
+            raise ValueError("write gigabytes, a size such as 32G or 500M, or none")
         megabytes = float(match[1]) * 1024 ** "MGT".index(match[2] or "G")
         return f"{round(megabytes)}M"
 
@@ -92,7 +105,9 @@ class Cluster(Typed):
                 raise ValueError(f"give {key!r} as the key {_OWN_KEYS[key]!r}, outside this table")
             if key in _RESERVED or not re.fullmatch("[a-z][a-z-]+", key):
                 raise ValueError(f"{key!r} is set by acmap itself, or is not the long name of an sbatch option")
-        return {key: value if isinstance(value, bool | dict | list) else str(value) for key, value in options.items()}
+            if isinstance(value := options[key], dict | list) or not (str(value).isprintable() and str(value)):
+                raise ValueError(f"{key} takes true, false, a number or one line of printable text")
+        return {key: value if isinstance(value, bool) else str(value) for key, value in options.items()}
 
     @model_validator(mode="after")
     def _time_to_requeue(self) -> Self:

@@ -18,11 +18,11 @@ def list_datasets(data_dir: options.DataDir = None) -> None:
     from acmap.datasets.download import find_folder
 
     data = data_folder(data_dir)
-    print(f"Data folder: {data}\n{'name':<11} {'classes':>7} {'train':>7} {'test':>7}  state")
+    print(f"Data folder: {data}\n{'name':<13} {'classes':>7} {'train':>7} {'test':>7}  state")
     for name, entry in CATALOGUE.items():
         absent = "downloaded, not unpacked" if (data / entry.archive).exists() else "not fetched"
-        print(f"{name:<11}", *(f"{count:>7,}" for count in entry.counts), "", find_folder(entry, data) or absent)
-    print(f"{DIGITS:<36} built in")
+        print(f"{name:<13}", *(f"{count:>7,}" for count in entry.counts), "", find_folder(entry, data) or absent)
+    print(f"{DIGITS:<38} built in")
 
 
 @app.command()
@@ -43,15 +43,17 @@ def fetch(names: Names, data_dir: options.DataDir = None) -> None:
 
 
 @app.command()
-def verify(names: Names, data_dir: options.DataDir = None) -> None:
+def verify(names: Names, data_dir: options.DataDir = None, assignments: options.Assignments = None) -> None:
     """Read every image, and show the classes, their counts and every problem."""
     from acmap.datasets.catalogue import data_folder
     from acmap.datasets.sources import inspect_source, resolve_source
+    from acmap.datasets.tasks import Reading
+    from acmap.support.documents import validate
 
-    problems = []
+    reading, problems = validate(Reading, options.settings_from(assignments, None), "Bad setting"), []
     for source in [resolve_source(name) for name in names]:
         try:
-            dataset, found = inspect_source(source, data_folder(data_dir))
+            dataset, found = inspect_source(source, data_folder(data_dir), reading)
         except UserError as error:
             problems.append(str(error))
             continue

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -19,16 +19,16 @@ OutFolder = Annotated[Path, Argument(metavar="DIR", help="The --out folder of a 
 
 def status(out: OutFolder, as_json: options.AsJson = False) -> None:
     """Show each run as waiting, running, done, failed or lost."""
-    from acmap.benchmarks.execution.status import standings
+    from acmap.benchmarks.execution.status import current_standings
     from acmap.benchmarks.output import Folder, read_all
     from acmap.benchmarks.results import Result
 
     folder = Folder.existing(out)
-    planned = standings(folder, folder.jobs())
+    planned = current_standings(folder)
     results, problems = read_all(Result, folder.runs)
     rows = {result.id: _row(result.id, "run", result.title, "done") for result in results}
     for each in planned:
-        if each.item.id not in rows:
+        if each.item.id not in rows or each.state != "done":
             rows[each.item.id] = _row(each.item.id, each.item.kind, each.item.title, each.state, each.detail, each.log)
     for problem in problems:
         log.warning("%s", problem)
@@ -42,7 +42,7 @@ def status(out: OutFolder, as_json: options.AsJson = False) -> None:
 
 
 def cancel(out: OutFolder) -> None:
-    """Stop a sweep, on SLURM or here. Finished tasks are kept."""
+    """Stop a sweep or a run, on SLURM or here. Finished tasks are kept."""
     from acmap.benchmarks.execution import status
     from acmap.benchmarks.output import Folder
 
@@ -53,12 +53,27 @@ def cancel(out: OutFolder) -> None:
 def report(
     folders: Annotated[list[Path], Argument(metavar="DIR...", help="The --out folders of one or more sweeps.")],
     out: Annotated[Path | None, Option(metavar="DIR", help="Default: report/ in the first folder.")] = None,
+    rows: Annotated[list[str] | None, Option(metavar="NAME,...", help="These rows or methods, in this order.")] = None,
+    columns: Annotated[
+        list[str] | None, Option(metavar="NAME,...", help="These columns or datasets, in this order.")
+    ] = None,
+    reference: Annotated[
+        str | None, Option(metavar="NAME", help="For differences and time ratios. Default: ACMap.")
+    ] = None,
+    published: Annotated[Path | None, Option(metavar="FILE.csv", help="Figures to quote in the main table.")] = None,
+    all_versions: Annotated[
+        bool, Option("--all-versions", help="Also the results of a method's earlier code.")
+    ] = False,
 ) -> None:
     """Build the tables, figures and HTML page from result files."""
     from acmap.benchmarks.output import Folder
+    from acmap.reports.choices import Choices
 
-    sources = [Folder.existing(path) for path in folders]
-    build_and_show_report(sources, out or sources[0].report)
+    sources, choices = (
+        [Folder.existing(path) for path in folders],
+        Choices(rows or (), columns or (), reference, published),
+    )
+    build_and_show_report(sources, out or sources[0].report, choices=choices, all_versions=all_versions)
 
 
 def cache(
@@ -81,17 +96,16 @@ def cache(
     print(f"{'Cleared' if clear else 'In all'} {size_text(sum(file.size for file in files))} in {folder}")
 
 
-def build_and_show_report(folders: list["Folder"], out: Path) -> None:
+def build_and_show_report(folders: list["Folder"], out: Path, **how: Any) -> None:
     from acmap.reports.build import build_report
 
-    built = build_report(folders, out)
+    built = build_report(folders, out, **how)
     print(built.summary)
     print(f"Report: {built.page}")
 
 
 def describe_standing(standing: "Standing") -> str:
-    item = standing.item
-    return _line(_row(item.id, item.kind, item.title, standing.state, standing.detail, standing.log))
+    return str(standing)
 
 
 def _row(name: str, kind: str, title: str, state: str, detail: str = "", log: Path | None = None) -> dict[str, str]:

@@ -4,6 +4,7 @@ import sys
 
 from acmap.benchmarks.execution.slurm.squeue import controller_answers
 from acmap.cli.main import main
+from acmap.support.process import as_program
 from acmap.support.terminal import console
 
 
@@ -29,4 +30,4 @@ def sweep_arguments(arguments: list[str]) -> list[str]:
 
 
 if __name__ == "__main__":
-    main(sweep_arguments(sys.argv[1:]))
+    as_program(lambda: main(sweep_arguments(sys.argv[1:])))

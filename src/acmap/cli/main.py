@@ -3,11 +3,13 @@
 import os
 import sys
 from collections.abc import Sequence
+from functools import partial
 
 import typer
 
-from acmap.cli import data, folders, models, running
+from acmap.cli import data, doctor, folders, models, running
 from acmap.support.errors import UserError
+from acmap.support.process import as_program
 from acmap.support.terminal import console, show_messages
 
 app = typer.Typer(
@@ -20,13 +22,16 @@ app = typer.Typer(
 )
 for command in (
     *(running.run, running.sweep, folders.status, folders.cancel, folders.report, folders.cache),
-    *(models.learn, models.predict, models.check_method),
+    *(models.learn, models.predict, models.methods, models.check_method, doctor.doctor),
 ):
     app.command()(command)
 app.add_typer(data.app, name="data")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Without arguments it is the program, and owns the process."""
+    if arguments is None:
+        as_program(partial(main, sys.argv[1:]))
     show_messages()
     try:
         app(arguments, prog_name="acmap")
@@ -35,6 +40,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(2)
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except MemoryError:
+        console.print(
+            "Error: There is too little memory. Try a smaller batch_size, image_size or backbone.", style="red"
+        )
         sys.exit(1)
     except (OSError, FloatingPointError) as error:
         console.print(f"Error: {error}", style="red")

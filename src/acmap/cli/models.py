@@ -1,4 +1,4 @@
-"""`acmap learn`, `acmap predict` and `acmap check-method`."""
+"""`acmap learn`, `acmap predict`, `acmap methods` and `acmap check-method`."""
 
 import csv
 import json
@@ -22,7 +22,10 @@ if TYPE_CHECKING:
 ModelDir = Annotated[Path, Argument(metavar="MODEL_DIR")]
 MethodName = Annotated[
     str | None,
-    Option(metavar="NAME", help="For a new model; default: acmap. One in your own file is named every time."),
+    Option(
+        metavar="NAME",
+        help="For a new model; default: acmap, but acmap-plus is better. One in your own file is named every time.",
+    ),
 ]
 
 
@@ -84,6 +87,24 @@ def predict(
             print(f"rank {'score':>9}  {'label':<{width}}  path", file=output)
             for path, rank, label, score in _rows(predictions):
                 print(f"{rank:>4} {score:>9.4f}  {label:<{width}}  {path}", file=output)
+
+
+def methods(as_json: options.AsJson = False) -> None:
+    """List the methods, with each one's paper, cost of inference, and how it was verified."""
+    from acmap.methods.registry import BUILT_IN, entry_points, find_method
+
+    facts = ("citation", "passes", "complexity", "keeps_images", "verified", "departures")
+    found = [find_method(name) for name in (*BUILT_IN, *entry_points())]
+    rows = [{"name": m.name, "title": m.title, **{fact: getattr(m.kind, fact) for fact in facts}} for m in found]
+    if as_json:
+        options.print_json(rows)
+        return
+    for row in rows:
+        bound = ", not exemplar-free" * bool(row["keeps_images"])
+        print(f"{row['name']:<12} {row['title']} ({row['citation'] or 'no paper stated'}){bound}")
+        print(
+            f"{'':<12} Passes an image: {row['passes'] or 'not stated'}, {row['complexity']}. Verified: {row['verified'] or 'not stated'}."
+        )
 
 
 def check_method(

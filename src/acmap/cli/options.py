@@ -1,12 +1,28 @@
 """Options that several commands share."""
 
 import json
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-Assignments = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting. Repeat for more.")]
+if TYPE_CHECKING:
+    from acmap.benchmarks.execution.slurm.cluster import Cluster
+
+
+class Where(StrEnum):
+    local = "local"
+    slurm = "slurm"
+
+
+OnCluster = Annotated[Where | None, Option(help="Default: local, or slurm if it is given settings.")]
+ClusterFile = Annotated[Path | None, Option(metavar="FILE", help="Default: ./cluster.toml, if there.")]
+SlurmKeys = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="A key of the cluster file.")]
+Assignments = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="A setting, or METHOD.KEY=VALUE for one method. Repeatable."),
+]
 Backbone = Annotated[
     str | None, Option(metavar="NAME_OR_PATH", help="A timm tag, a Hugging Face ViT or DINOv2, or local weights.")
 ]
@@ -24,10 +40,18 @@ def settings_from(assignments: list[str] | None, device: str | None, skip_bad_im
 
     settings = parse_assignments(assignments or [])
     if device:
-        settings["device"] = device
+        settings["protocol.device"] = device
     if skip_bad_images:
         settings["skip_bad_images"] = True
     return settings
+
+
+def cluster_from(where: Where | None, file: Path | None, keys: list[str] | None) -> "Cluster | None":
+    from acmap.api import read_cluster
+    from acmap.support.documents import parse_assignments
+
+    on_slurm = where == Where.slurm or (where is None and bool(file or keys))
+    return read_cluster(file, parse_assignments(keys or [], numbers=False)) if on_slurm else None
 
 
 def print_json(value: Any) -> None:

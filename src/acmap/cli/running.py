@@ -1,35 +1,28 @@
 """`acmap run` and `acmap sweep`."""
 
 import sys
-from contextlib import redirect_stdout
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import asdict
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
 from acmap.cli import options
-from acmap.cli.folders import build_and_show_report, describe_standing
-from acmap.support.errors import UserError
+from acmap.cli.folders import build_and_show_report
 from acmap.support.terminal import console, log
 
 if TYPE_CHECKING:
-    from acmap.benchmarks.execution.slurm.cluster import Cluster
-    from acmap.benchmarks.output import Folder
-    from acmap.benchmarks.plan import Plan
-    from acmap.benchmarks.suite import Suite
+    from acmap.benchmarks.execution.status import Standing
+    from acmap.reports.results import Results
 
-
-class Where(StrEnum):
-    local = "local"
-    slurm = "slurm"
+Force = Annotated[bool, Option("--force", help="Run again what is finished, with nothing from the cache.")]
 
 
 def run(
-    method: Annotated[
-        str, Option(metavar="NAME", help="simplecil, aper, ease, acmap, acmap-bank, ranpac, or FILE.py:Class.")
-    ],
+    method: Annotated[str, Option(metavar="NAME", help="See `acmap methods`; or FILE.py:Class.")],
     dataset: Annotated[str, Option(metavar="NAME_OR_PATH", help="See `acmap data list`; or a folder or archive.")],
     split: Annotated[str, Option(metavar="Bm-Incn", help="Such as B0-Inc5 or B50-Inc10.")],
     backbone: options.Backbone = None,
@@ -41,23 +34,37 @@ def run(
     cache_dir: options.CacheDir = None,
     skip_bad_images: options.SkipBadImages = False,
     as_json: options.AsJson = False,
+    force: Force = False,
+    debug: Annotated[bool, Option("--pdb", help="Open the debugger at a failure.")] = False,
 ) -> None:
     """Run one method on one dataset and split."""
+    from acmap import api
     from acmap.benchmarks.output import Folder
-    from acmap.benchmarks.results import Result
-    from acmap.benchmarks.suite import build_suite, narrow
 
-    suite = build_suite({"methods": method, "datasets": dataset}, "Bad option")
-    suite = narrow(suite, splits=[split], seeds=[] if seed is None else [seed], backbone=backbone)
-    folder, settings = Folder(out), options.settings_from(assignments, device, skip_bad_images)
-    with redirect_stdout(sys.stderr):  # A user's method may print.
-        from acmap.benchmarks.execution.sweep import run_here
+    def on_failure(standing: "Standing") -> None:
+        console.print(str(standing), style="red")
+        if debug and standing.error:
+            import pdb
 
-        plan = _plan(suite, settings, folder, data_dir, cache_dir, download=True)
-        result = run_here(plan, folder)
-    if not isinstance(result, Result):
-        console.print(describe_standing(result), style="red")
+            traceback.print_exception(standing.error)
+            pdb.post_mortem(standing.error.__traceback__)
         raise Exit(1)
+
+    settings = options.settings_from(assignments, device, skip_bad_images)
+    with redirect_stdout(sys.stderr), _interruptible():  # A user's method may print.
+        result = api.run(
+            method,
+            dataset,
+            split,
+            backbone=backbone,
+            seed=seed,
+            settings=settings,
+            out=out,
+            force=force,
+            data_dir=data_dir,
+            cache_dir=cache_dir,
+            on_failure=on_failure,
+        )
     top1 = [task.top1 for task in result.tasks]
     if as_json:
         options.print_json({"top1": top1, **result.model_dump(mode="json")})
@@ -65,11 +72,11 @@ def run(
     print(f"{result.title}, on {result.backbone.name}")
     print("Top-1 after each task:", *("-" if value is None else f"{value:.2f}" for value in top1))
     print(f"Average {result.average:.2f}, final {result.final:.2f}")
-    print(f"Result: {folder.result_path(plan.items[0])}")
+    print(f"Result: {Folder(out).runs / result.id}.json")
 
 
 def sweep(
-    suite: Annotated[str, Argument(metavar="SUITE", help="quick, cpu, paper, extended, or a TOML file.")],
+    suite: Annotated[str, Argument(metavar="SUITE", help="quick, cpu, paper, rivals, extended, or a TOML file.")],
     assignments: options.Assignments = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="Default: out/SUITE.")] = None,
     dataset: Annotated[list[str] | None, Option(metavar="NAME_OR_PATH", help="Only this one. Repeatable.")] = None,
@@ -78,9 +85,9 @@ def sweep(
     split: Annotated[list[str] | None, Option(metavar="Bm-Incn", help="Only this one. Repeatable.")] = None,
     add_split: Annotated[list[str] | None, Option(metavar="Bm-Incn", help="This one too. Repeatable.")] = None,
     backbone: options.Backbone = None,
-    cluster: Annotated[Where | None, Option(help="Default: local, or slurm if it is given settings.")] = None,
-    cluster_file: Annotated[Path | None, Option(metavar="FILE", help="Default: ./cluster.toml, if there.")] = None,
-    slurm: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="A key of the cluster file.")] = None,
+    cluster: options.OnCluster = None,
+    cluster_file: options.ClusterFile = None,
+    slurm: options.SlurmKeys = None,
     wait: Annotated[bool, Option("--wait", help="Follow the SLURM jobs until they end.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the work; download and run nothing.")] = False,
     no_report: Annotated[bool, Option("--no-report", help="Do not build the report.")] = False,
@@ -89,9 +96,10 @@ def sweep(
     cache_dir: options.CacheDir = None,
     skip_bad_images: options.SkipBadImages = False,
     as_json: options.AsJson = False,
+    force: Force = False,
 ) -> None:
     """Run what is not finished of a suite, here or on SLURM, and build its report."""
-    from acmap.benchmarks.output import Folder
+    from acmap import api
     from acmap.benchmarks.suite import load_suite, narrow, suite_path
 
     path = suite_path(suite)
@@ -104,73 +112,40 @@ def sweep(
         added_splits=add_split or [],
         backbone=backbone,
     )
-    folder, settings = (
-        Folder(out or Path("out") / path.stem),
-        options.settings_from(assignments, device, skip_bad_images),
-    )
-    on_slurm = cluster == Where.slurm or (cluster is None and bool(cluster_file or slurm))
-    request = _cluster(cluster_file, slurm or [], folder, must_answer=not dry_run) if on_slurm else None
-    with redirect_stdout(sys.stderr):
-        plan = _plan(chosen, settings, folder, data_dir, cache_dir, download=not dry_run)
+    request = options.cluster_from(cluster, cluster_file, slurm)
+    settings = options.settings_from(assignments, device, skip_bad_images)
+    asked: dict[str, Any] = {"out": out or Path("out") / path.stem, "settings": settings, "cluster": request}
+    asked |= {"force": force, "data_dir": data_dir, "cache_dir": cache_dir}
     if dry_run:
-        from acmap.benchmarks.forecast import forecast
-
-        planned = forecast(plan, folder)
+        with redirect_stdout(sys.stderr):
+            planned = api.dry_run(chosen, **asked)
         options.print_json(asdict(planned)) if as_json else print(planned)
-    else:
-        _carry_out(plan, folder, request, wait=wait, report=not no_report, as_json=as_json)
+        return
+    with redirect_stdout(sys.stderr), _interruptible(" SLURM jobs run on." if request else ""):
+        results = api.sweep(chosen, wait=wait, report=not no_report, **asked)
+    _conclude(results, detached=bool(request and not wait), report=not no_report, as_json=as_json)
 
 
-def _plan(
-    suite: "Suite", settings: dict[str, Any], folder: "Folder", data: Path | None, cache: Path | None, *, download: bool
-) -> "Plan":
-    from acmap.benchmarks.plan import make_plan
-    from acmap.datasets.catalogue import data_folder
-
-    cache = cache.expanduser().absolute() if cache else folder.cache
-    return make_plan(suite, settings, data_folder(data), cache, download=download)
-
-
-def _cluster(file: Path | None, flags: list[str], folder: "Folder", *, must_answer: bool) -> "Cluster":
-    from acmap.benchmarks.execution.slurm.cluster import DEFAULT_FILE, load_cluster
-    from acmap.benchmarks.execution.slurm.squeue import controller_answers
-    from acmap.benchmarks.execution.slurm.submit import check_folder
-    from acmap.support.documents import parse_assignments
-
-    if file is None and DEFAULT_FILE.exists():
-        log.info("Using the cluster file %s", file := DEFAULT_FILE.absolute())
-    cluster = load_cluster(file, parse_assignments(flags, numbers=False))
-    check_folder(folder)
-    if must_answer and not controller_answers():
-        raise UserError("No SLURM controller answers `scontrol ping`. Use a login node, or pass --cluster local.")
-    return cluster
-
-
-def _carry_out(
-    plan: "Plan", folder: "Folder", cluster: "Cluster | None", *, wait: bool, report: bool, as_json: bool
-) -> None:
-    from acmap.benchmarks.execution.sweep import sweep_locally, sweep_on_slurm
-
+@contextmanager
+def _interruptible(remark: str = "") -> Iterator[None]:
     try:
-        outcome = (
-            sweep_on_slurm(plan, folder, cluster, wait=wait, report=report) if cluster else sweep_locally(plan, folder)
-        )
+        yield
     except KeyboardInterrupt:
-        console.print("Interrupted. The same command goes on from here." + (" SLURM jobs run on." if cluster else ""))
+        console.print(f"Interrupted. The same command goes on from here.{remark}")
         raise Exit(130) from None
-    detached = bool(cluster and not wait and outcome.unfinished)
-    if detached:
+
+
+def _conclude(results: "Results", *, detached: bool, report: bool, as_json: bool) -> None:
+    [folder], outcome = results.folders, results.outcome
+    if detached and outcome.unfinished:
         log.info("Follow it with `acmap status %s`. The report will be in %s.", folder.path, folder.report)
     elif report:
         with redirect_stdout(sys.stderr if as_json else sys.stdout):
             build_and_show_report([folder], folder.report)
-    failures = [] if detached else outcome.unfinished
-    for standing in failures:
-        console.print(describe_standing(standing), style="red")
     if as_json:
         options.print_json(
             {
-                "runs": sum(item.kind == "run" for item in plan.items),
+                "runs": sum(item.kind == "run" for item in results.planned or ()),
                 "jobs": len(outcome.jobs),
                 "unfinished": len(outcome.unfinished),
                 "image_passes": outcome.spent_passes(folder, analyses=False),
@@ -178,6 +153,6 @@ def _carry_out(
                 "out": str(folder.path),
             }
         )
-    if failures:
-        console.print(f"{len(failures)} did not finish. The same command tries them again.", style="red")
+    if outcome.unfinished and not detached:
+        console.print(f"{len(outcome.unfinished)} did not finish. The same command tries them again.", style="red")
         raise Exit(1)

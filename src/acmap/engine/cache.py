@@ -1,84 +1,96 @@
-"""Finished units of work, kept within a bound in memory and another on disk."""
+"""Finished units of work, kept within a bound in memory and another on disk. The disk's part always gives way."""
 
-import os
+import shutil
 from collections import OrderedDict
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
 
 from filelock import FileLock
-from torch import Tensor
 
-from acmap.engine.cache_folder import trim, unit_path
-from acmap.support.tensor_files import DamagedFileError, read_tensors, write_tensors
+from acmap.engine.cache_folder import cached_files, is_out_of_room, making_room, trim, unit_path
+from acmap.engine.shelf import Cost as Cost
+from acmap.engine.shelf import Shelf
+from acmap.engine.shelf import Unit as Unit
+from acmap.support.files import digest
+from acmap.support.tensor_files import DamagedFileError
 from acmap.support.terminal import log
 
 MEMORY_BYTES = 2**30
-
-
-class Cost(NamedTuple):
-    seconds: float
-    passes: int
-    peak_bytes: int
-
-
-class Unit(NamedTuple):
-    tensors: dict[str, Tensor]
-    cost: Cost
-
-    @property
-    def size(self) -> int:
-        return sum(tensor.nbytes for tensor in self.tensors.values())
+_MOST_OF_THE_ROOM = 0.5  # the share of the disk's free space that the cache may take
 
 
 class Cache:
     def __init__(self, folder: Path | None = None, disk_bytes: float = 0, memory_bytes: int = MEMORY_BYTES) -> None:
         self._folder = folder if disk_bytes else None
-        self._disk_limit, self._memory_limit = disk_bytes, memory_bytes
-        self._units: OrderedDict[str, Unit] = OrderedDict()
+        self._disk_bytes, self._memory_limit = disk_bytes, memory_bytes
+        self._units: OrderedDict[tuple[str, str], Unit] = OrderedDict()
+        self._shelves = lru_cache(4096)(Shelf)
+        self._writes = True
+        self._room = 0.0  # for writing before the folder is measured again
+        self.salt = ""  # Files made under another are not read.
         self.bytes_in_memory = 0
         self.spent_passes = 0  # on what it could not answer
-        # Starting "full" makes the first write measure the folder.
-        self._written_since_trim = disk_bytes
 
-    def get(self, kind: str, key: str) -> Unit | None:
-        if key in self._units:
-            self._units.move_to_end(key)
-            return self._units[key]
-        if not self._folder or not (path := unit_path(self._folder, kind, key)).exists():
+    def get(self, kind: str, key: str, shelf: str | None = None) -> Unit | None:
+        """`shelf` names a file that the unit shares with others. With "", the unit stays in memory."""
+        if unit := self._units.get((kind, key)):
+            self._units.move_to_end((kind, key))
+            return unit
+        if not self._folder or shelf == "":
             return None
         try:
-            tensors, cost = read_tensors(path)
+            unit = self._shelf(self._folder, kind, shelf or key).read(key)
         except DamagedFileError as error:
             log.warning("%s; computing it again.", error)
-            return None
-        with suppress(OSError):
-            os.utime(path)
-        return self._hold(key, Unit(tensors, Cost(*cost)))
+        return self._hold(kind, key, unit) if unit else None
 
-    def put(self, kind: str, key: str, unit: Unit) -> None:
-        self._hold(key, unit)
-        if not self._folder:
+    def put(self, kind: str, key: str, unit: Unit, shelf: str | None = None) -> None:
+        self._hold(kind, key, unit)
+        if not (self._folder and self._writes) or shelf == "":
             return
         try:
-            write_tensors(unit_path(self._folder, kind, key), unit.tensors, unit.cost)
-            self._written_since_trim += unit.size
-            if self._written_since_trim >= 0.05 * self._disk_limit:
-                trim(self._folder, 0.9 * self._disk_limit)
-                self._written_since_trim = 0
+            self._shelf(self._folder, kind, shelf or key).add(key, unit)
+            self._room -= unit.size + 200
+            if self._room < 0:
+                self._trim(self._folder)
         except OSError as error:
-            log.warning("Going on without caching: %s", error)
+            log.warning("Going on without writing to the cache: %s", error)
+            self._writes = False
+            if is_out_of_room(error):
+                with suppress(OSError):
+                    trim(self._folder, sum(file.size for file in cached_files(self._folder)) / 2)
 
-    def lock(self, key: str) -> AbstractContextManager[object]:
+    def give_way_to(self, write: Callable[[], object]) -> None:
+        """Write a checkpoint or a result, at the cache's cost if the disk is full."""
+        if self._folder is None:
+            write()
+        elif making_room(self._folder, write):
+            self._writes = False
+
+    @contextmanager
+    def lock(self, key: str) -> Iterator[None]:
         """Makes a second process wait for a unit in place of computing it too."""
-        if not self._folder:
-            return nullcontext()
-        (self._folder / "locks").mkdir(parents=True, exist_ok=True)
-        return FileLock(self._folder / "locks" / f"{key}.lock")
+        with ExitStack() as stack:
+            if self._folder and self._writes:
+                with suppress(OSError):  # A cache that cannot be written to is still read.
+                    (self._folder / "locks").mkdir(parents=True, exist_ok=True)
+                    stack.enter_context(FileLock(self._folder / "locks" / f"{key}.lock"))
+            yield
 
-    def _hold(self, key: str, unit: Unit) -> Unit:
-        if key not in self._units:
-            self._units[key] = unit
+    def _shelf(self, folder: Path, kind: str, name: str) -> Shelf:
+        return self._shelves(unit_path(folder, kind, digest(self.salt, name)))
+
+    def _trim(self, folder: Path) -> None:
+        room = shutil.disk_usage(folder).free + sum(file.size for file in cached_files(folder))
+        limit = min(self._disk_bytes, _MOST_OF_THE_ROOM * room)
+        trim(folder, 0.9 * limit)
+        self._room = 0.05 * limit
+
+    def _hold(self, kind: str, key: str, unit: Unit) -> Unit:
+        if (kind, key) not in self._units:
+            self._units[kind, key] = unit
             self.bytes_in_memory += unit.size
         while self.bytes_in_memory > self._memory_limit:
             self.bytes_in_memory -= self._units.popitem(last=False)[1].size

@@ -1,13 +1,17 @@
 """The cache's files on disk: measuring, trimming and clearing them. Needs no torch."""
 
+import errno
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from acmap.support.terminal import log
+
 # In the order of eviction: cheapest to recompute first.
 KINDS = ("features", "means", "adapters")
-_UNIT_FILE = re.compile(r"\.?[0-9a-f]{20}\.safetensors(\.[0-9a-f]{8}\.tmp)?")
+_UNIT_FILE = re.compile(r"\.?[0-9a-f]{20}\.(units|safetensors)(\.[0-9a-f]{8}\.tmp)?")
 
 
 class CachedFile(NamedTuple):
@@ -18,7 +22,7 @@ class CachedFile(NamedTuple):
 
 
 def unit_path(folder: Path, kind: str, key: str) -> Path:
-    return folder / kind / key[:2] / f"{key}.safetensors"
+    return folder / kind / key[:2] / f"{key}.units"
 
 
 def cached_files(folder: Path) -> list[CachedFile]:
@@ -42,3 +46,21 @@ def trim(folder: Path, limit: float) -> None:
             break
         file.path.unlink(missing_ok=True)
         total -= file.size
+
+
+def is_out_of_room(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT) or bool(re.search("No space left|quota exceeded", str(error)))
+
+
+def making_room(folder: Path, write: Callable[[], object]) -> bool:
+    """Write what matters more than the cache, emptying the cache if the disk is full. Says whether it had to."""
+    try:
+        write()
+    except OSError as error:
+        if not (is_out_of_room(error) and cached_files(folder)):
+            raise
+        log.warning("The disk is full, so the cache in %s is cleared.", folder)
+        trim(folder, 0)
+        write()
+        return True
+    return False

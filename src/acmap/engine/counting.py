@@ -1,13 +1,16 @@
 """An engine that does no work, so that a plan can run the real methods and count their passes."""
 
+from collections import Counter
+from collections.abc import Callable
+
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from acmap.datasets.images import Images
-from acmap.engine.adapters.adapter import Adapter
-from acmap.engine.protocol import Adapters, Backend
+from acmap.engine.adapters.adapter import Adapter, TrainableAdapter
+from acmap.engine.protocol import Adapters, Backend, Loss, Pass, Trainee
 from acmap.engine.seeds import derive_seed
-from acmap.engine.settings import Recipe
+from acmap.engine.settings import Recipe, Schedule
 from acmap.engine.task import Inputs, Task
 
 
@@ -15,30 +18,72 @@ class CountingEngine(Backend):
     """Its tiny adapters are equal exactly where real ones would be, so the cache shares the same work."""
 
     width = 4
+    class_position = torch.zeros(width)
     device = torch.device("cpu")
     precision = "fp32"
 
-    def __init__(self, identity: str) -> None:
-        self.identity = identity
+    def __init__(self, identity: str, depth: int = 12) -> None:
+        self.identity, self.depth = identity, depth
         self.trained_ranks = 0  # summed over the adapters, whose size grows with it
+        self.passes: Counter[tuple[str, bool]] = Counter()  # by the key of their images, and whether they train
         self._generator = torch.Generator().manual_seed(0)
+        self._passes_an_image = 0.0
 
     def initial_adapter(self, recipe: Recipe, seed: int) -> Adapter:
         return self._adapter(recipe.adapter, recipe.rank, seed)
 
     def train(self, task: Task, start: Adapter, recipe: Recipe, seed: int) -> Adapter:
         self.trained_ranks += recipe.rank
+        self._count(task.images, 2 * recipe.epochs, trains=True)
         return self._adapter(task.images.key, start.key, recipe.model_dump_json(), seed)
 
+    def optimise(self, task: Task, learner: Trainee, loss: Loss, schedule: Schedule, seed: int) -> None:
+        """One batch shows what all cost."""
+        self._passes_an_image = 0
+        with torch.enable_grad():
+            loss(self._pixels(2), task.labels[[0, -1]])
+        self._count(task.images, self._passes_an_image * schedule.epochs, trains=True)
+        assert isinstance(learner, nn.Module)
+        self.trained_ranks += getattr(schedule, "rank", 0)
+        for parameter in learner.parameters():
+            if parameter.requires_grad:
+                parameter.data += torch.rand(parameter.shape, generator=self._generator) / 100
+
     def encode(self, images: Inputs, adapters: Adapters) -> Tensor:
+        self._count(images, len(adapters))
         return torch.rand(len(images), len(adapters), self.width, generator=self._generator)
 
+    @torch.no_grad()
+    def apply(self, images: Inputs, function: Callable[[Tensor], Tensor]) -> Tensor:
+        self._passes_an_image = 0
+        rows = function(self._pixels(len(images)))
+        self._count(images, self._passes_an_image)
+        return rows
+
+    def run(self, pixels: Tensor, how: Pass) -> Tensor:
+        given = [pixels, *([] if how.tokens is None else [how.tokens]), *sum(how.prefixes.values(), ())]
+        for module in (how.adapter, how.backbone):
+            given += module.parameters() if isinstance(module, TrainableAdapter | nn.Linear) else []
+        trains = torch.is_grad_enabled() and any(each.requires_grad for each in given)
+        self._passes_an_image += (1 + trains) * (how.blocks or self.depth) / self.depth
+        shape = (len(pixels), *([] if how.read == "feature" else [2]), self.width)
+        return torch.rand(shape, generator=self._generator).requires_grad_(trains)
+
     def decode(self, images: Images) -> Tensor:
-        return torch.zeros(len(images), 3, 1, 1, dtype=torch.uint8)
+        return self._pixels(len(images)).to(torch.uint8)
+
+    def private_backbone(self) -> nn.Module:
+        return nn.Linear(1, 1)
 
     def take_peak_memory(self, host_cache_bytes: int) -> int:
         return 0
 
+    def _count(self, images: Inputs, passes_an_image: float, *, trains: bool = False) -> None:
+        self.passes[images.key if isinstance(images, Images) else "", trains] += round(len(images) * passes_an_image)
+
+    def _pixels(self, count: int) -> Tensor:
+        return torch.zeros(count, 3, 1, 1)
+
     def _adapter(self, *origin: int | str) -> Adapter:
-        generator = torch.Generator().manual_seed(derive_seed(*origin))
-        return Adapter({"down.weight": torch.rand(1, self.width, generator=generator)})
+        down, up = torch.rand(2, self.width, generator=torch.Generator().manual_seed(derive_seed(*origin)))
+        return Adapter({"down.weight": down[None], "up.weight": up[:, None]})

@@ -1,16 +1,14 @@
-"""Settings that more than one method, or the machinery below them, reads."""
+"""The settings that the engine reads."""
 
-from collections.abc import Mapping
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from acmap.support.documents import Typed, validate
+from acmap.support.documents import Added, Typed
 
-Group = TypeVar("Group", bound=Typed)
 MAX_SEED = 2**32 - 1
 DEFAULT_SEED = 1993
-# Raise this when a change alters any method's numbers: it renames every run and every cached unit.
+# Raise this when a change alters every method's numbers: it renames every run and every cached unit.
 MATHS_VERSION = 1
 
 
@@ -20,7 +18,7 @@ class Encoding(Typed):
     image_size: int = Field(224, ge=1, le=2048)
     crop_ratio: float = Field(0.875, ge=0.1, le=1)
     normalize: bool = True
-    precision: Literal["auto", "fp32"] = "auto"
+    precision: Literal["auto", "fast", "fp32"] = "auto"
 
 
 class Machine(Typed):
@@ -30,22 +28,25 @@ class Machine(Typed):
     workers: int | None = Field(None, ge=0, le=256)
     compile: bool | None = None
     cache_gb: float = Field(20, ge=0)
+    pixels_gb: Annotated[float | None, Added()] = Field(None, ge=0)
+    jobs_per_device: Annotated[int, Added(was=1)] = Field(1, ge=1, le=64)
+    tensorboard: Annotated[bool, Added(was=False)] = False
 
 
-class Recipe(Typed):
-    """How one adapter is trained. The defaults are the papers' for CIFAR-100."""
+class Schedule(Typed):
+    """How a task's images are fed to training."""
 
-    adapter: Literal["bottleneck", "lora"] = "bottleneck"
-    rank: int = Field(64, ge=1, le=4096)
     epochs: int = Field(20, ge=1)
-    lr: float = Field(0.025, gt=0)
-    weight_decay: float = Field(5e-4, ge=0)
     batch_size: int = Field(48, ge=1)
-    dropout: float = Field(0.1, ge=0, lt=1)
     flip: bool = True
     min_crop_area: float = Field(0.05, gt=0, le=1)
 
 
-def take(group: type[Group], values: Mapping[str, Any]) -> Group:
-    """The group's own keys out of a flat mapping of settings."""
-    return validate(group, {key: value for key, value in values.items() if key in group.model_fields}, "Bad setting")
+class Recipe(Schedule):
+    """How one adapter is trained. The defaults are the papers' for CIFAR-100."""
+
+    adapter: Literal["bottleneck", "lora"] = "bottleneck"
+    rank: int = Field(64, ge=1, le=4096)
+    lr: float = Field(0.025, gt=0)
+    weight_decay: float = Field(5e-4, ge=0)
+    dropout: float = Field(0.1, ge=0, lt=1)

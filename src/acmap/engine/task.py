@@ -1,12 +1,14 @@
 """What a method sees of the data."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from acmap.datasets.images import Images
 from acmap.datasets.tasks import TaskData
+from acmap.support.files import digest
 
 # Images on disk, or a uint8 batch that is already framed. Both have a length and take a list of positions.
 Inputs = Images | Tensor
@@ -24,6 +26,10 @@ class Task:
     @classmethod
     def of(cls, data: TaskData) -> "Task":
         return cls(data.index, len(data.classes), data.train.images, torch.tensor(data.train.labels))
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self.images.key, self.labels.tolist())
 
     def means(self, features: Tensor) -> Tensor:
         """The mean of each class's rows of `features`."""

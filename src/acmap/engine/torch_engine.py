@@ -1,161 +1,218 @@
 """The one object that runs the backbone. It owns the device, the precision and the batching."""
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.func import functional_call
+from torch.utils._pytree import tree_map_only
 
 from acmap.datasets.images import Images
 from acmap.datasets.transforms import Framing
 from acmap.engine import devices
-from acmap.engine.adapters.adapter import Adapter, is_down_projection
+from acmap.engine.adapters import attach
+from acmap.engine.adapters.adapter import Adapter, Form, TrainableAdapter, is_down_projection
+from acmap.engine.backbone import frozen
 from acmap.engine.backbone.build import build_backbone
 from acmap.engine.backbone.forward import Network, Stem
 from acmap.engine.backbone.weights import Weights
-from acmap.engine.loading import Feeder, Order
-from acmap.engine.protocol import Adapters
+from acmap.engine.learner import Vit, working
+from acmap.engine.loading import Feeder
+from acmap.engine.protocol import Adapters, Backend, Loss, Pass, Trainee
 from acmap.engine.seeds import seeded_globals
-from acmap.engine.settings import MATHS_VERSION, Encoding, Machine, Recipe
+from acmap.engine.settings import MATHS_VERSION, Encoding, Machine, Recipe, Schedule
 from acmap.engine.task import Inputs, Task
-from acmap.engine.training import TrainingHead, fit, training_orders
+from acmap.engine.training import Batches, RecipeLearner, TrainingHead, run_epochs, training_orders
+from acmap.engine.uncounted import own_pass
+from acmap.engine.warm_up import WarmUp
 from acmap.support.files import digest
 
 # Tokens in an inference batch: a CPU is fastest while activations fit its caches, a GPU when it is kept full.
 _BATCH_TOKENS = {"cpu": 1600, "mps": 12_800, "cuda": 25_600}
+_ADAPTERS_ON_DEVICE = 128
+_GRAPHS = 256  # Past torch's own limit of 8, some methods would be timed compiled and others not.
 
 
-class Engine:
+class Engine(Backend):
     def __init__(self, vit: Any, fingerprint: str, encoding: Encoding, machine: Machine) -> None:
-        self.device = devices.choose_device(machine.device)
+        self.device = devices.usable_device(machine.device)
         on_gpu = self.device.type == "cuda"
-        if on_gpu and self.device.index is not None:
-            torch.cuda.set_device(self.device)
         self.precision = devices.choose_precision(encoding.precision, self.device)
-        if on_gpu and self.precision == "fp32":
-            torch.backends.cudnn.allow_tf32 = False
+        self.compiled = on_gpu if machine.compile is None else machine.compile
         self.identity = digest(MATHS_VERSION, fingerprint, {**dict(encoding), "precision": self.precision})
         self.vit = vit.to(self.device).eval().requires_grad_(False)
-        self.width: int = vit.embed_dim
+        self.width, self.depth = vit.embed_dim, len(vit.blocks)
+        positioned = vit.cls_token is not None and vit.pos_embed is not None and not vit.no_embed_class
+        self.class_position = vit.pos_embed[0, 0] if positioned else torch.zeros(self.width, device=self.device)
         self.framing = Framing(encoding.image_size, encoding.crop_ratio)
         self.batch_size = max(1, min(512, _BATCH_TOKENS[self.device.type] // (vit.patch_embed.num_patches + 1)))
         mean, deviation = (vit.pretrained_cfg[key] for key in ("mean", "std")) if encoding.normalize else (0.0, 1.0)
         self._mean, self._deviation = (torch.tensor(v, device=self.device).view(-1, 1, 1) for v in (mean, deviation))
         workers = devices.loader_workers(self.device) if machine.workers is None else machine.workers
-        self._feeder = Feeder(self.framing, self.device, workers, resize_on_device=on_gpu)
-        self._compile = on_gpu if machine.compile is None else machine.compile
-        self._networks: dict[tuple[str, int] | None, Network] = {}
-        self._warm: set[tuple[object, ...]] = set()
+        memory = devices.pixel_memory() if machine.pixels_gb is None else machine.pixels_gb * 1e9
+        self._feeder = Feeder(self.framing, self.device, workers, resize_on_device=on_gpu, memory_bytes=memory)
+        dtype = torch.bfloat16 if self.precision == "bf16" else torch.float32
+        self.packed = self.device.type == "cpu" and not self.compiled and frozen.packing_pays(self.width, dtype)
+        self._frozen = frozen.freeze(self.vit, dtype, pack=self.packed)
+        self._networks: dict[Form | None, Network] = {}
+        self._on_device: dict[str, dict[str, Tensor]] = {}
+        self._warm_up = WarmUp(self.device)
 
     @classmethod
     def load(cls, weights: Weights, encoding: Encoding, machine: Machine) -> "Engine":
         return cls(build_backbone(weights, encoding.image_size), weights.fingerprint, encoding, machine)
 
     def initial_adapter(self, recipe: Recipe, seed: int) -> Adapter:
-        generator, weights = torch.Generator().manual_seed(seed), {}
-        for name, parameter in self._network((recipe.adapter, recipe.rank)).parameters.items():
-            weights[name] = torch.zeros(parameter.shape)
-            if is_down_projection(name):
-                torch.nn.init.kaiming_uniform_(weights[name], a=5**0.5, generator=generator)
+        generator, network = torch.Generator().manual_seed(seed), self._network((recipe.adapter, recipe.rank))
+        weights = {name: torch.zeros(network.get_parameter(path).shape) for name, path in network.slots.items()}
+        for name in filter(is_down_projection, weights):
+            nn.init.kaiming_uniform_(weights[name], a=5**0.5, generator=generator)
         return Adapter(weights)
 
     def train(self, task: Task, start: Adapter, recipe: Recipe, seed: int) -> Adapter:
-        with seeded_globals(seed):
-            head = TrainingHead(task.classes, self.width).to(self.device)
-            batches = self._feeder.batches(training_orders(task, recipe, seed))
-            return self.fit(start, head, batches, len(task.images), recipe)
+        with self._training_batches(task, recipe, seed) as batches:
+            return self.fit(start, TrainingHead(task.classes, self.width), batches, len(task.images), recipe)
 
-    def fit(
-        self, start: Adapter, head: TrainingHead, batches: Iterator[tuple[Tensor, Tensor]], images: int, recipe: Recipe
-    ) -> Adapter:
-        network = self._loaded(start)
+    def fit(self, start: Adapter, head: TrainingHead, batches: Batches, images: int, recipe: Recipe) -> Adapter:
+        """The papers' recipe, on given uint8 batches."""
+        learner = RecipeLearner(start, head, recipe)
+        with working(learner, self.device, training=True):
+            self._run_epochs(learner, partial(learner.loss, Vit(self)), batches, images, recipe)
+        return learner.adapter.frozen()
 
-        def forward(pixels: Tensor) -> Tensor:
-            with self._autocast():
-                return network(self._stem(pixels))
+    def optimise(self, task: Task, learner: Trainee, loss: Loss, schedule: Schedule, seed: int) -> None:
+        with self._training_batches(task, schedule, seed) as batches:
+            self._run_epochs(learner, loss, batches, len(task.images), schedule)
 
-        network.set_dropout(recipe.dropout)
-        try:
-            with torch.enable_grad():
-                fit(forward, network.parameters.values(), head, batches, images, recipe)
-        finally:
-            network.set_dropout(0)
-        trained = Adapter(network.parameters)
-        if not trained.vector.isfinite().all():
-            raise FloatingPointError(f"Training diverged with lr={recipe.lr}. Try a smaller one.")
-        return trained
+    def encode(self, images: Inputs, adapters: Adapters) -> Tensor:
+        def under_each(pixels: Tensor) -> Tensor:
+            with self._settings():
+                stem = Stem(self._frozen, pixels)
+                return torch.stack([self._finish(stem, Pass(adapter)) for adapter in adapters], dim=1)
+
+        return self.apply(images, under_each)
 
     @torch.no_grad()
-    def encode(self, images: Inputs, adapters: Adapters) -> Tensor:
-        features, done = torch.empty(len(images), len(adapters), self.width, device=self.device), 0
-        for pixels in self._pixels(images):
-            with self._autocast():
-                stem = self._stem(pixels)
-                for column, adapter in enumerate(adapters):
-                    features[done : done + len(pixels), column] = self._loaded(adapter)(stem)
-            done += len(pixels)
-        return features.cpu()
+    def apply(self, images: Inputs, function: Callable[[Tensor], Tensor]) -> Tensor:
+        return torch.cat([function(self._normalised(pixels)) for pixels in self._pixels(images)]).cpu()
+
+    def run(self, pixels: Tensor, how: Pass) -> Tensor:
+        with self._settings():
+            return self._finish(Stem(how.backbone or self._frozen, pixels, how.tokens), how)
 
     def decode(self, images: Images) -> Tensor:
         return torch.cat([pixels.cpu() for pixels in self._pixels(images)])
 
+    def private_backbone(self) -> nn.Module:
+        private: nn.Module = copy.deepcopy(self.vit).requires_grad_(True)
+        return private
+
     def export(self, adapter: Adapter, folder: Path) -> None:
-        self._loaded(adapter).export(folder)
+        attach.export(self.vit, adapter, folder)
 
     def begin_run(self) -> None:
-        for network in self._networks.values():
-            network.adapters_on_device.clear()
+        self._on_device.clear()
 
     def warm_up(self, adapters: Adapters, recipe: Recipe | None = None) -> bool:
-        wanted = {(adapter and adapter.form, recipe and recipe.dropout): adapter for adapter in adapters}
-        cold = [adapter for graph, adapter in wanted.items() if self._compile and graph not in self._warm]
-        for adapter in cold:
-            pixels = torch.zeros(2, 3, self.framing.size, self.framing.size, dtype=torch.uint8)
-            if adapter and recipe:
-                with seeded_globals(0):
-                    batch = pixels.to(self.device), torch.arange(2, device=self.device)
-                    one_step = recipe.model_copy(update={"epochs": 1})
-                    self.fit(adapter, TrainingHead(2, self.width).to(self.device), iter([batch]), 1, one_step)
-            else:
-                self.encode(pixels, [adapter])
-        self._warm.update(wanted)
-        return bool(cold)
+        """Compile now for encoding, or with a recipe for training. Says whether there was need."""
+        before = self.warm_up_seconds
+        pixels = torch.zeros(2, 3, self.framing.size, self.framing.size, device=self.device)
+        for adapter in adapters:
+            lent = adapter.trainable(recipe.dropout).to(self.device) if adapter and recipe else adapter
+            with seeded_globals(0, self.device):
+                self.run(pixels, Pass(lent))
+        return self.warm_up_seconds > before
 
     def take_peak_memory(self, host_cache_bytes: int) -> int:
-        return devices.take_peak_memory(self.device, host_cache_bytes)
+        return devices.take_peak_memory(self.device, host_cache_bytes + self._feeder.bytes_kept)
+
+    @contextmanager
+    def _training_batches(self, task: Task, schedule: Schedule, seed: int) -> Iterator[Batches]:
+        batches: Any = self._feeder.batches(training_orders(task, schedule, seed))
+        with seeded_globals(seed, self.device), closing(batches):
+            yield batches
+
+    def _run_epochs(self, learner: Trainee, loss: Loss, batches: Batches, images: int, schedule: Schedule) -> None:
+        normalised = ((self._normalised(pixels), labels) for pixels, labels in batches)
+        self.losses = run_epochs(learner, loss, normalised, images, schedule)
 
     def _pixels(self, images: Inputs) -> Iterator[Tensor]:
-        size = self.batch_size
         if isinstance(images, Images):
-            orders = (Order(images.samples[start : start + size]) for start in range(0, len(images), size))
-            return (pixels for pixels, _ in self._feeder.batches(orders))
-        if self.device.type == "cuda":
-            return (part.pin_memory().to(self.device, non_blocking=True) for part in images.split(size))
-        return (part.to(self.device) for part in images.split(size))
+            return self._feeder.framed(images.samples, self.batch_size)
+        return map(self._feeder.send, images.split(self.batch_size))
 
-    def _stem(self, pixels: Tensor) -> Stem:
-        return Stem(self.vit, (pixels / 255 - self._mean) / self._deviation)
+    def _normalised(self, pixels: Tensor) -> Tensor:
+        return (pixels / 255 - self._mean) / self._deviation
 
-    def _autocast(self) -> torch.autocast:
-        # Its cache of cast weights would go stale when an adapter is swapped in place.
-        return torch.autocast(self.device.type, torch.bfloat16, self.precision == "bf16", cache_enabled=False)
+    @contextmanager
+    def _settings(self) -> Iterator[None]:
+        """Those of torch that a pass needs. They last only as long as it does."""
+        with ExitStack() as stack:
+            stack.enter_context(own_pass())
+            if self.precision == "bf16":
+                stack.enter_context(torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False))
+            elif self.device.type == "cuda":
+                stack.enter_context(torch.backends.cudnn.flags(enabled=True, allow_tf32=False))
+            if self.compiled:
+                stack.enter_context(torch._dynamo.config.patch(cache_size_limit=_GRAPHS))
+            yield
 
-    def _network(self, form: tuple[str, int] | None) -> Network:
+    def _finish(self, stem: Stem, how: Pass) -> Tensor:
+        adapter, blocks = how.adapter, how.blocks or self.depth
+        network = Network(how.backbone, None) if how.backbone else self._network(adapter.form if adapter else None)
+        network.set_dropout(adapter.dropout if isinstance(adapter, TrainableAdapter) and adapter.training else 0)
+        lent = self._lent(network, adapter) if adapter else {}
+        shares_first_block = blocks > 1 and not network.adapts_attention and 0 not in how.prefixes
+        h, x = stem.first_block() if shares_first_block else (None, stem.tokens)
+        run = partial(self._call, network, lent, x, h, dict(how.prefixes), stem.prompts, how.read, blocks)
+        if self.compiled or self.device.type != "cpu":
+            inputs = [x, *([] if h is None else [h]), *lent.values(), *sum(how.prefixes.values(), ())]
+            inputs += how.backbone.parameters() if how.backbone else []
+            kind = network.dropout, how.read, blocks, tuple(how.prefixes), torch.is_grad_enabled()
+            self._warm_up.before(kind, run, inputs)
+            self.warm_up_seconds = self._warm_up.seconds
+        return run()
+
+    def _call(self, network: Network, lent: dict[str, Tensor], x: Tensor, h: Any, prefixes: Any, *rest: Any) -> Tensor:
+        count = len(x)
+        if network.is_compiled:
+            # A compiled graph takes any batch size but 1, which would be compiled on its own.
+            x, h, prefixes = tree_map_only(Tensor, _any_batch_size, (x, h, prefixes))
+        output: Tensor = functional_call(network, lent, (x, h, prefixes, *rest), tie_weights=False)
+        return output[:count]
+
+    def _network(self, form: Form | None) -> Network:
         if form not in self._networks:
-            with seeded_globals(0):  # peft's own init must not move the generator of whichever unit came first.
-                self._networks[form] = Network(self.vit, form, _compile if self._compile else None)
-            self._networks[form].set_dropout(0)
+            network = self._networks[form] = Network(self._frozen, form)
+            if self.compiled:
+                network.forward, network.is_compiled = _compile(network.forward), True  # type: ignore[method-assign]
         return self._networks[form]
 
-    def _loaded(self, adapter: Adapter | None) -> Network:
-        network = self._network(adapter.form if adapter else None)
-        if adapter:
-            network.load(adapter)
-        return network
+    def _lent(self, network: Network, adapter: Adapter | TrainableAdapter) -> dict[str, Tensor]:
+        if isinstance(adapter, TrainableAdapter) or self.device.type == "cpu":
+            weights = adapter.weights
+        else:
+            if adapter.key not in self._on_device:
+                if len(self._on_device) >= _ADAPTERS_ON_DEVICE:
+                    self._on_device.clear()
+                self._on_device[adapter.key] = adapter.unflatten(adapter.vector.to(self.device))
+            weights = self._on_device[adapter.key]
+        if weights.keys() != network.slots.keys():
+            odd = min(weights.keys() ^ network.slots.keys())
+            raise ValueError(f"The adapter does not fit this backbone: one has {odd}, and the other does not.")
+        return {path: weights[name] for name, path in network.slots.items()}
+
+
+def _any_batch_size(part: Tensor) -> Tensor:
+    part = part.repeat(2, 1, 1) if len(part) == 1 else part.contiguous()
+    torch._dynamo.maybe_mark_dynamic(part, 0)
+    return part
 
 
 def _compile(function: Any) -> Any:
-    # Compute nodes often lack a C compiler; a run there should be slower, not lost.
-    torch._dynamo.config.suppress_errors = True
     return torch.compile(function)

@@ -1,18 +1,26 @@
-"""Training one adapter on one task."""
+"""The training loop, and the papers' recipe for an adapter."""
 
 import math
 import random
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LambdaLR, LRScheduler
 
 from acmap.datasets.transforms import Augmentation
+from acmap.engine.adapters.adapter import Adapter
+from acmap.engine.learner import Learner, Vit
 from acmap.engine.loading import Order
-from acmap.engine.settings import Recipe
+from acmap.engine.protocol import Loss, Trainee
+from acmap.engine.settings import Recipe, Schedule
 from acmap.engine.task import Task
+
+Batches = Iterator[tuple[Tensor, Tensor]]
 
 
 class TrainingHead(nn.Module):
@@ -27,7 +35,29 @@ class TrainingHead(nn.Module):
         return self.sigma * (functional.normalize(features) @ functional.normalize(self.weight).T)
 
 
-def training_orders(task: Task, recipe: Recipe, seed: int) -> Iterator[Order]:
+class RecipeLearner(Learner):
+    """Cross-entropy over the task's own classes, with SGD on a cosine schedule."""
+
+    def __init__(self, start: Adapter, head: TrainingHead, recipe: Recipe) -> None:
+        super().__init__()
+        self.adapter, self.head, self.recipe = start.trainable(recipe.dropout), head, recipe
+
+    def loss(self, vit: Vit, pixels: Tensor, labels: Tensor) -> Tensor:
+        return functional.cross_entropy(self.head(vit(pixels, adapter=self.adapter)), labels)
+
+    def optimizer(self) -> tuple[Optimizer, LRScheduler]:
+        return cosine_sgd(self.parameters(), self.recipe.lr, self.recipe.weight_decay, self.recipe.epochs)
+
+
+def cosine_schedule(optimizer: Optimizer, epochs: int) -> tuple[Optimizer, LRScheduler]:
+    return optimizer, LambdaLR(optimizer, lambda epoch: (1 + math.cos(math.pi * epoch / epochs)) / 2)
+
+
+def cosine_sgd(parameters: Iterable[Any], lr: float, decay: float, epochs: int) -> tuple[Optimizer, LRScheduler]:
+    return cosine_schedule(torch.optim.SGD(parameters, lr, momentum=0.9, weight_decay=decay), epochs)
+
+
+def training_orders(task: Task, recipe: Schedule, seed: int) -> Iterator[Order]:
     """Every batch of every epoch."""
     rng, labels = random.Random(seed), task.labels.tolist()
     augmentation = Augmentation(recipe.min_crop_area, recipe.flip)
@@ -38,19 +68,60 @@ def training_orders(task: Task, recipe: Recipe, seed: int) -> Iterator[Order]:
             yield Order(task.images[chosen].samples, [labels[i] for i in chosen], augmentation, rng.getrandbits(64))
 
 
+@torch.enable_grad()
+def run_epochs(learner: Trainee, loss: Loss, batches: Batches, images: int, schedule: Schedule) -> list[float]:
+    """Each epoch's mean loss. They are read back only at the end, so the device never waits for the host."""
+    made: Any = learner.optimizer()
+    optimizer, scheduler = made if isinstance(made, tuple | list) else (made, None)
+    if learner.scheduler_interval not in ("epoch", "step"):
+        raise ValueError(f'scheduler_interval must be "epoch" or "step", not {learner.scheduler_interval!r}.')
+    first_lr, sums = optimizer.param_groups[0].get("lr"), []
+    optimizer.zero_grad()
+    for _ in range(schedule.epochs):
+        parts = []
+        for pixels, labels in islice(batches, math.ceil(images / schedule.batch_size)):
+            parts.append(len(labels) * _step(learner, optimizer, loss, pixels, labels))
+            if scheduler and learner.scheduler_interval == "step":
+                scheduler.step()
+        sums.append(torch.stack(parts).sum())
+        if scheduler and learner.scheduler_interval == "epoch":
+            plateau = isinstance(scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau)
+            scheduler.step(*[float(sums[-1]) / images] * plateau)
+    trained = [parameter.isfinite().all() for group in optimizer.param_groups for parameter in group["params"]]
+    if not (torch.stack(trained).all() and torch.stack(sums).isfinite().all()):
+        raise FloatingPointError(f"Training diverged with lr={first_lr}. Try a smaller one.")
+    return (torch.stack(sums) / images).tolist()
+
+
+def _step(learner: Trainee, optimizer: Optimizer, loss: Loss, pixels: Tensor, labels: Tensor) -> Tensor:
+    values = []
+
+    def closure() -> Any:  # Some optimisers, such as L-BFGS, take the loss several times a step.
+        optimizer.zero_grad()
+        value = loss(pixels, labels)
+        value.backward()
+        learner.before_step()
+        values.append(value.detach().reshape(()))
+        return value
+
+    optimizer.step(closure)
+    with torch.no_grad():
+        learner.after_step()
+    return values[0]
+
+
 def fit(
     forward: Callable[[Tensor], Tensor],
     parameters: Iterable[nn.Parameter],
     head: TrainingHead,
-    batches: Iterator[tuple[Tensor, Tensor]],
+    batches: Batches,
     images: int,
     recipe: Recipe,
 ) -> None:
-    """SGD on a cosine schedule. It reads no value back, so the device never waits for the host."""
-    optimizer = torch.optim.SGD([*parameters, *head.parameters()], recipe.lr, 0.9, weight_decay=recipe.weight_decay)
-    for epoch in range(recipe.epochs):
-        optimizer.param_groups[0]["lr"] = recipe.lr * (1 + math.cos(math.pi * epoch / recipe.epochs)) / 2
-        for pixels, labels in islice(batches, math.ceil(images / recipe.batch_size)):
-            functional.cross_entropy(head(forward(pixels)), labels).backward()
-            optimizer.step()
-            optimizer.zero_grad()
+    """The papers' recipe for any differentiable `forward`."""
+
+    class Given(Learner):
+        def optimizer(self) -> tuple[Optimizer, LRScheduler]:
+            return cosine_sgd([*parameters, *head.parameters()], recipe.lr, recipe.weight_decay, recipe.epochs)
+
+    run_epochs(Given(), lambda x, labels: functional.cross_entropy(head(forward(x)), labels), batches, images, recipe)

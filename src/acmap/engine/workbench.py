@@ -1,151 +1,220 @@
 """What methods ask for work: it answers from the cache or the engine, and charges the run either way."""
 
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import hashlib
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import lru_cache, partial
 
 import torch
-from pydantic import BaseModel
 from torch import Tensor
 
 from acmap.datasets.images import Images
 from acmap.engine.adapters.adapter import Adapter
+from acmap.engine.billing import Bill, Meter
 from acmap.engine.cache import Cache, Cost, Unit
+from acmap.engine.journal import Journal
+from acmap.engine.learner import Backbone, Learner, Vit, working
 from acmap.engine.protocol import Adapters, Backend
 from acmap.engine.seeds import derive_seed
-from acmap.engine.settings import Recipe, take
+from acmap.engine.settings import Recipe, Schedule
 from acmap.engine.task import Inputs, Task
+from acmap.support.documents import take
+from acmap.support.errors import UserError
 from acmap.support.files import digest
+from acmap.support.terminal import say_once
 
-
-class Bill(BaseModel):
-    """What a run costs alone: each unit counts once, whether it was computed or found."""
-
-    units: set[str] = set()
-    seconds: float = 0
-    passes: int = 0
-    peak_bytes: int = 0
-
-    def charge(self, cost: Cost, key: str | None = None) -> None:
-        if key in self.units:
-            return
-        if key:
-            self.units.add(key)
-        self.seconds += cost.seconds
-        self.passes += cost.passes
-        self.peak_bytes = max(self.peak_bytes, cost.peak_bytes)
+ONE_CLASS = "A task of one class gives no gradient under a loss over the task's own classes, so it trains nothing."
+_WEIGHT = "weight "  # sets a trained unit's weights apart from its journal
+_unit_key = lru_cache(2**17)(digest)
 
 
 class Workbench:
-    """A method's way to the backbone. All tensors that it returns are float32, on the CPU."""
+    """A method's way to the backbone. All tensors that it returns are on the CPU."""
 
-    def __init__(self, engine: Backend, cache: Cache, seed: int) -> None:
-        self._engine, self._cache = engine, cache
+    def __init__(self, engine: Backend, cache: Cache, seed: int, task_count: int | None = None, code: str = "") -> None:
+        """`code` names the version of the method that asks, so that an edited learner finds no stale work."""
+        self._engine, self._cache, self._code = engine, cache, code
         self.seed = seed
-        self.width = engine.width
-        self.bill = Bill()
-        self._seconds_inside = 0.0
-        self._state_bytes = 0
+        self.task_count = task_count  # None for a model that is taught lesson by lesson
+        self.width, self.depth, self.device = engine.width, engine.depth, engine.device
+        self.journal = Journal()
         engine.begin_run()
-        self._peak_memory()  # Forget what ran before.
+        self.vit = Vit(engine)
+        self._meter = Meter(engine, cache, self.vit)
+
+    def __deepcopy__(self, memo: object) -> "Workbench":
+        return self
+
+    @property
+    def bill(self) -> Bill:
+        return self._meter.bill
+
+    @bill.setter
+    def bill(self, bill: Bill) -> None:
+        self._meter.bill = bill
+
+    def billing(self, state_bytes: int) -> AbstractContextManager[None]:
+        return self._meter.method_at_work(state_bytes)
 
     def generator(self, *purpose: int | str) -> torch.Generator:
         """Random numbers that depend on the run's seed and on `purpose` alone."""
         return torch.Generator().manual_seed(derive_seed(self.seed, *purpose))
 
+    def log(self, name: str, value: float | Tensor) -> None:
+        """Keep a number for the present task's result."""
+        self.journal.logged[str(name)].append(torch.as_tensor(value).detach().float().reshape(()).clone())
+
+    def warn(self, message: str) -> None:
+        """Tell the user, here and in the result."""
+        self.journal.warnings.append(message)
+        say_once(logging.WARNING, message)
+
     def fresh_adapter(self, task: Task, recipe: Recipe) -> Adapter:
         """A random init, which changes no feature yet."""
         return self._engine.initial_adapter(recipe, derive_seed(self.seed, "init", task.index))
 
+    def trainable_backbone(self) -> Backbone:
+        return Backbone(self._engine.private_backbone(), self.vit)
+
     def train(self, task: Task, start: Adapter, recipe: Recipe) -> Adapter:
+        """Train an adapter by the papers' recipe."""
+        if task.classes == 1:
+            self.warn(ONE_CLASS)
+            return start
         recipe = take(Recipe, dict(recipe))  # A method's other settings must not keep it from sharing.
         seed = derive_seed(self.seed, "train", task.index)
-        key = digest(self._engine.identity, task.images.key, task.labels.tolist(), start.key, dict(recipe), seed)
-        with self._inside(), self._cache.lock(key):
-            unit = self._cache.get("adapters", key)
-            if unit is None:
-                with self._working(2 * recipe.epochs * len(task.images), [start], recipe) as cost:
-                    unit = Unit(self._engine.train(task, start, recipe, seed).weights, cost())
-                self._cache.put("adapters", key, unit)
-            self._charge(unit.cost, key)
-            return Adapter(unit.tensors)
+
+        def work() -> Mapping[str, Tensor]:
+            return self._engine.train(task, start, recipe, seed).weights
+
+        key = digest(self._engine.identity, task.key, start.key, dict(recipe), seed)
+        return Adapter(self._trained(key, work, 2 * recipe.epochs * len(task.images)))
+
+    def fit(self, task: Task, learner: Learner, schedule: Schedule) -> None:
+        """Train a learner in place."""
+        if not isinstance(schedule, Schedule):
+            raise UserError("bench.fit takes an acmap.Schedule. Let the method's Settings inherit from it.")
+        if task.classes == 1 and not learner.learns_from_one_class:
+            self.warn(ONE_CLASS)
+            return
+        self.journal.fits += 1
+        seed, identity = derive_seed(self.seed, "fit", task.index, self.journal.fits), self._identity(learner)
+
+        def work() -> Mapping[str, Tensor]:
+            with working(learner, self.device, training=True):
+                self._engine.optimise(task, learner, partial(learner.loss, self.vit), schedule, seed)
+            return {name: each.cpu().clone() for name, each in learner.state_dict().items()} if identity else {}
+
+        key = identity and digest(identity, task.key, dict(take(Schedule, dict(schedule))), seed)
+        if weights := self._trained(key, work):
+            learner.load_state_dict(weights)
 
     def features(self, images: Inputs, adapters: Adapters) -> Tensor:
         """(image, adapter, width). None stands for the frozen backbone."""
-        with self._inside():
-            if len(images) == 0:
-                return torch.empty(0, len(adapters), self.width)
-            if isinstance(images, Images):
-                return self._encoded(images, adapters, None)
-            with self._working(len(images) * len(adapters), adapters) as cost:
-                features = self._engine.encode(images, adapters)
-                self._charge(cost())
-            return features
+        if len(images) == 0:
+            return torch.empty(0, len(adapters), self.width)
+        if isinstance(images, Images):
+            with self._meter.answering():
+                return self._stacked("features", images, adapters, self._feature_units(images, adapters))
+        with self._uncached(len(images) * len(adapters)):
+            return self._engine.encode(images, adapters)
 
     def class_means(self, task: Task, adapters: Adapters) -> Tensor:
-        """(class, adapter, width), over the task's training images."""
-        with self._inside():
-            return self._encoded(task.images, adapters, task)
+        """(class, adapter, width), over the task's training images. They are far smaller to keep than the features."""
+        with self._meter.answering():
+            keys = [_unit_key(self._engine.identity, task.key, adapter and adapter.key) for adapter in adapters]
+            shelf = self._shelf(task.images)
+            units = [self._cache.get("means", key, shelf) for key in keys]
+            missing = [position for position, unit in enumerate(units) if unit is None]
+            encoded = self._feature_units(task.images, [adapters[position] for position in missing], keep=False)
+            for position, (tensors, cost) in zip(missing, encoded, strict=True):
+                units[position] = unit = Unit({"means": task.means(tensors["features"])}, cost)
+                self._cache.put("means", keys[position], unit, shelf)
+            return self._stacked("means", task.images, adapters, [unit for unit in units if unit])
+
+    def encode(self, images: Inputs, learner: Learner) -> Tensor:
+        """`learner.features` of each image, without augmentation, dropout or gradients."""
+
+        def work() -> Tensor:
+            with working(learner, self.device, training=False):
+                return self._engine.apply(images, partial(learner.features, self.vit))
+
+        if not (isinstance(images, Images) and (identity := self._identity(learner))):
+            with self._uncached():
+                return work()
+        with self._meter.answering():
+            key, shelf = digest(identity, images.key), self._shelf(images)
+            if (unit := self._cache.get("features", key, shelf)) is None:
+                with self._meter.measuring() as cost:
+                    unit = Unit({"features": work()}, cost())
+                self._cache.put("features", key, unit, shelf)
+            self._meter.charge(unit.cost, key)
+            return unit.tensors["features"].clone()
 
     def decode(self, images: Images) -> Tensor:
         """Framed uint8 pixels. Their features bypass the cache."""
         return self._engine.decode(images)
 
+    def _trained(self, key: str | None, work: Callable[[], Mapping[str, Tensor]], passes: int = 0) -> dict[str, Tensor]:
+        with self._meter.answering(), self._cache.lock(key) if key else nullcontext():
+            unit = self._cache.get("adapters", key) if key else None
+            if unit is None:
+                with self._own_journal() as journal, self._meter.measuring(passes) as cost:
+                    weights = {_WEIGHT + name: weight for name, weight in work().items()}
+                    journal.losses += self._engine.losses
+                    unit = Unit(weights | journal.as_tensors(), cost())
+                if key:
+                    self._cache.put("adapters", key, unit)
+            self._meter.charge(unit.cost, key)
+        self.journal.replay(unit.tensors)
+        return {name.removeprefix(_WEIGHT): each for name, each in unit.tensors.items() if name.startswith(_WEIGHT)}
+
     @contextmanager
-    def billing(self, state_bytes: int) -> Iterator[None]:
-        """Also charge the method's own time and memory, between its requests."""
-        self._state_bytes = 0 if self._engine.device.type == "cuda" else state_bytes
-        started, inside = time.perf_counter(), self._seconds_inside
-        yield
-        own = time.perf_counter() - started - (self._seconds_inside - inside)
-        self._charge(Cost(own, 0, self._peak_memory()))
+    def _own_journal(self) -> Iterator[Journal]:
+        """What is logged during a training is cached with it."""
+        outer, self.journal = self.journal, Journal(warnings=self.journal.warnings)
+        try:
+            yield self.journal
+        finally:
+            self.journal = outer
 
-    def _encoded(self, images: Images, adapters: Adapters, means_of: Task | None) -> Tensor:
-        """Features, or just their class means, which are far smaller to keep."""
-        kind, labels = ("means", digest(means_of.labels.tolist())) if means_of else ("features", "")
-        keys = [digest(self._engine.identity, images.key, adapter and adapter.key) for adapter in adapters]
-        units: dict[str, Unit] = {}
+    @contextmanager
+    def _uncached(self, passes: int = 0) -> Iterator[None]:
+        with self._meter.answering(), self._meter.measuring(passes) as cost:
+            yield
+            self._meter.charge(cost())
 
-        def kept_as(key: str) -> str:
-            return digest(key, labels) if means_of else key
-
-        def keep(key: str, features: Tensor, cost: Cost) -> None:
-            units[key] = Unit({kind: means_of.means(features) if means_of else features}, cost)
-            self._cache.put(kind, kept_as(key), units[key])
-
-        for key in keys:
-            if unit := self._cache.get(kind, kept_as(key)):
-                units[key] = unit
-            elif means_of and (unit := self._cache.get("features", key)):
-                keep(key, unit.tensors["features"], unit.cost)
+    def _feature_units(self, images: Images, adapters: Adapters, *, keep: bool = True) -> list[Unit]:
+        """What the cache lacks is encoded in one go, which shares the decoding and the first block."""
+        keys = [_unit_key(self._engine.identity, images.key, adapter and adapter.key) for adapter in adapters]
+        shelf = self._shelf(images)
+        units = {key: unit for key in keys if (unit := self._cache.get("features", key, shelf))}
         if missing := {key: adapter for key, adapter in zip(keys, adapters, strict=True) if key not in units}:
-            with self._working(len(images) * len(missing), adapters) as cost:
+            with self._meter.measuring(len(images) * len(missing)) as cost:
                 features = self._engine.encode(images, list(missing.values()))
                 seconds, _, peak = cost()
             for key, part in zip(missing, features.unbind(1), strict=True):
-                keep(key, part.contiguous(), Cost(seconds / len(missing), len(images), peak))
-        for key in keys:
-            self._charge(units[key].cost, key)
-        return torch.stack([units[key].tensors[kind] for key in keys], dim=1)
+                units[key] = Unit({"features": part.contiguous()}, Cost(seconds / len(missing), len(images), peak))
+                if keep:
+                    self._cache.put("features", key, units[key], shelf)
+        return [units[key] for key in keys]
 
-    @contextmanager
-    def _working(self, passes: int, adapters: Adapters, recipe: Recipe | None = None) -> Iterator[Callable[[], Cost]]:
-        self._charge(Cost(0, 0, self._peak_memory()))
-        if self._engine.warm_up(adapters, recipe):
-            self._peak_memory()
-        started = time.perf_counter()
-        yield lambda: Cost(time.perf_counter() - started, passes, self._peak_memory())
-        self._cache.spent_passes += passes
+    def _stacked(self, kind: str, images: Images, adapters: Adapters, units: list[Unit]) -> Tensor:
+        """Means and features of the same images and adapter are one charge, under the name that checkpoints hold."""
+        for adapter, unit in zip(adapters, units, strict=True):
+            self._meter.charge(unit.cost, _unit_key(self._engine.identity, images.key, adapter and adapter.values_key))
+        return torch.stack([unit.tensors[kind] for unit in units], dim=1)
 
-    @contextmanager
-    def _inside(self) -> Iterator[None]:
-        started = time.perf_counter()
-        yield
-        self._seconds_inside += time.perf_counter() - started
+    def _shelf(self, images: Images) -> str:
+        """All units of one set of images share a file, so that files grow with the tasks and not with their pairs."""
+        return "" if images.is_excerpt else _unit_key(self._engine.identity, images.key)
 
-    def _peak_memory(self) -> int:
-        """Without the state of the method that asks, since other methods may reuse the unit."""
-        return self._engine.take_peak_memory(self._cache.bytes_in_memory + self._state_bytes)
-
-    def _charge(self, cost: Cost, key: str | None = None) -> None:
-        self.bill.charge(cost._replace(peak_bytes=cost.peak_bytes + self._state_bytes), key)
+    def _identity(self, learner: Learner) -> str | None:
+        if (key := learner.cache_key()) is None:
+            return None
+        content = hashlib.sha256()
+        for name, tensor in learner.state_dict().items():
+            content.update(f"{name}{tensor.shape}{tensor.dtype}".encode())
+            content.update(tensor.cpu().reshape(-1).view(torch.uint8).numpy().data)
+        return digest(self._engine.identity, self._code, type(learner).__qualname__, key, content.hexdigest())

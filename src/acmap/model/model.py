@@ -1,7 +1,9 @@
 """A classifier that lives in a folder and can be taught more classes at any time."""
 
 import multiprocessing
+import re
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice
@@ -9,27 +11,41 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import torch
 from filelock import FileLock
 
 from acmap.datasets.readers.loose import Pictures, read_pictures, training_classes
-from acmap.datasets.tasks import Labelled, TaskData
+from acmap.datasets.tasks import Labelled, Reading, TaskData
 from acmap.datasets.transforms import stack
 from acmap.engine.backbone.weights import find_weights
 from acmap.engine.cache import Cache
-from acmap.engine.settings import DEFAULT_SEED, MAX_SEED, Encoding, Machine, take
+from acmap.engine.checks import checked_engine
+from acmap.engine.settings import DEFAULT_SEED, MAX_SEED, Encoding, Machine, Schedule
 from acmap.engine.task import Task
 from acmap.engine.torch_engine import Engine
 from acmap.engine.workbench import Workbench
-from acmap.methods.base import Method, checked_scores, create, teach
+from acmap.methods.base import Method, checked_scores, create, restore, teach
 from acmap.methods.catalogue import split_file_source
 from acmap.methods.parts.paper import PAPER_BACKBONE
-from acmap.methods.registry import Registered, check_keys, find_method
-from acmap.model.storage import Description, read_description, read_state, write_model
-from acmap.support.errors import UserError
+from acmap.methods.registry import Registered, find_method, source_of
+from acmap.methods.settings import PROTOCOL, Dealer, Dealt, Recipient
+from acmap.model.storage import DESCRIPTION, Description, read_description, read_state, write_model
+from acmap.support.documents import Typed, added_fields, take
+from acmap.support.errors import UserError, describe
+from acmap.support.files import writing_in
 from acmap.support.terminal import log
+from acmap.support.user_code import code_of
 
 # How an adapter is trained may change from task to task. Any other setting would change what is already learned.
-_FREE_SETTINGS = {"epochs", "lr", "weight_decay", "batch_size", "dropout", "flip", "min_crop_area", "precision"}
+_FREE_SETTINGS = {*Schedule.model_fields, "lr", "plus_lr", "head_lr", "weight_decay", "dropout", "precision"}
+
+
+class _Labels(Typed):
+    """The keys of `Reading` that have a meaning for a lesson."""
+
+    layout: Any = None
+    labels: Any = None
+    label_column: Any = None
 
 
 @dataclass(frozen=True)
@@ -51,7 +67,7 @@ class Model:
         self,
         folder: str | PathLike[str],
         *,
-        method: str | None = None,
+        method: str | type[Method] | None = None,
         backbone: str | PathLike[str] | None = None,
         seed: int | None = None,
         settings: Mapping[str, Any] | None = None,
@@ -59,9 +75,13 @@ class Model:
         self._folder, settings = Path(folder).expanduser(), settings or {}
         stored = self._stored = read_description(self._folder)
         self._kind = _find_method(method, stored)
-        check_keys(settings, [self._kind], [Encoding, Machine])
-        values = {**(stored.settings if stored else {}), **settings}
-        self._settings, self._encoding = take(self._kind.kind.Settings, values), take(Encoding, values)
+        if self._kind.kind.keeps_images:
+            raise UserError(f"{self._kind.title} keeps old images, which a model never does. It is for benchmarks.")
+        dealer = Dealer([recipient := Recipient(self._kind)], [Encoding, Machine, _Labels])
+        dealer.check(settings)
+        (own, values), (own_then, values_then) = dealer.deal(settings, recipient), _stored_settings(stored, self._kind)
+        self._settings = take(self._kind.kind.Settings, {**own_then, **own})
+        self._encoding, self._reading = take(Encoding, {**values_then, **values}), take(Reading, values)
         # Compiling seldom pays for one lesson, and loaders that are not forked would run the user's script again.
         forks = multiprocessing.get_all_start_methods()[0] == "fork"
         self._machine = take(Machine, {"compile": False, "workers": None if forks else 0, **values})
@@ -70,9 +90,11 @@ class Model:
         if not 0 <= self._seed <= MAX_SEED:
             raise UserError(f"The seed must be from 0 to {MAX_SEED}.")
         if stored:
-            now = {**self._all_settings(), "seed": self._seed}
-            for key, value in {**stored.settings, "seed": stored.seed}.items():
-                if key not in _FREE_SETTINGS and now.get(key, value) != value:
+            then = [*take(self._kind.kind.Settings, own_then), *take(Encoding, values_then), ("seed", stored.seed)]
+            for (key, value), (_, now) in zip(
+                then, [*self._settings, *self._encoding, ("seed", self._seed)], strict=True
+            ):
+                if key not in _FREE_SETTINGS and now != value:
                     raise UserError(
                         f"{self._folder} has {key}={value}, which cannot change. Make a new model for that."
                     )
@@ -89,13 +111,18 @@ class Model:
 
         `images` is a folder or archive of class folders, or maps each class name to paths, PIL images or tensors.
         """
-        with training_classes(images, skip_bad_images=skip_bad_images) as classes:
+        with (
+            training_classes(images, skip_bad_images=skip_bad_images, reading=self._reading) as classes,
+            _naming_memory(),
+        ):
             self._refuse_known(list(classes))
             engine = self._engine  # Before the folder is made, so that bad weights leave nothing behind.
-            self._folder.mkdir(parents=True, exist_ok=True)
+            with writing_in(self._folder, "folder for the model"):
+                self._folder.mkdir(parents=True, exist_ok=True)
+                (self._folder / ".lock").touch()
             with FileLock(self._folder / ".lock"):
                 if read_description(self._folder) != self._stored:
-                    raise UserError(f"Another process has taught {self._folder} since it was opened. Try again.")
+                    raise UserError(f"Another process has taught {self._folder} since it was opened. Open it again.")
                 tasks = self._stored.tasks if self._stored else []
                 train = Labelled.from_classes(list(classes.values()))
                 data = TaskData(len(tasks), len(self.classes), list(classes), train, Labelled.from_classes([]))
@@ -104,7 +131,9 @@ class Model:
                 teach(method, Task.of(data))
                 adapter = method.sole_adapter()
                 export = partial(engine.export, adapter) if adapter else None
-                self._stored = write_model(self._folder, self._describe([*tasks, data.classes]), method.state(), export)
+                with code_of(type(method)):
+                    state = method.state()
+                self._stored = write_model(self._folder, self._describe([*tasks, data.classes]), state, export)
                 self._method = method
         return data.classes
 
@@ -114,15 +143,18 @@ class Model:
         `images` is a file, folder, archive, PIL image or tensor, or any iterable of those. A tensor is
         (channels, height, width) or a batch of such, as uint8 or as floats from 0 to 1.
         """
+        self._catch_up()
         if not self._stored:
             raise UserError(f"There is no model in {self._folder}. Teach it first, with `acmap learn`.")
         if top_k < 1:
             raise UserError("top_k must be at least 1.")
         pictures = read_pictures(images, skip_bad_images=skip_bad_images)
-        return self._predictions(self._method, pictures, min(top_k, len(self.classes)))
+        return self._predictions(self._method, self.classes, pictures, top_k)
 
-    def _predictions(self, method: Method, pictures: Iterator[Any], top_k: int) -> Iterator[Prediction]:
-        classes, engine = self.classes, self._engine
+    def _predictions(
+        self, method: Method, classes: list[str], pictures: Iterator[Any], top_k: int
+    ) -> Iterator[Prediction]:
+        engine = self._engine
         framed = ((path, engine.framing.centre(picture)) for path, picture in pictures)
         problem = None
         while not problem:
@@ -154,17 +186,46 @@ class Model:
                 f"{weights.name} holds other weights than those that {self._folder} was taught with "
                 f"({self._stored.backbone}). Give the original ones with --backbone."
             )
-        return Engine.load(weights, self._encoding, self._machine)
+        return checked_engine(weights, self._encoding, self._machine)
 
     @cached_property
     def _method(self) -> Method:
         method = create(self._kind.kind, self._settings, Workbench(self._engine, Cache(), self._seed))
-        if self._stored:
-            try:
-                method.load_state(read_state(self._folder, self._stored))
-            except KeyError as error:
-                raise UserError(f"{self._folder} holds no {error}, which {self._kind.name} now needs.") from None
+        if not self._stored:
+            return method
+        try:
+            restore(method, self._read_state())
+            blank = torch.zeros(1, 3, *[self._encoding.image_size] * 2, dtype=torch.uint8)
+            checked_scores(method, blank, len(self.classes))
+        except KeyError as error:
+            raise UserError(f"{self._folder} holds no {error}, which {self._kind.name} now needs.") from None
+        except (ValueError, TypeError, RuntimeError, IndexError) as error:
+            problem = f"The {DESCRIPTION} in {self._folder} does not agree with its state or its method's code"
+            raise UserError(f"{problem} ({describe(error)}). Restore the folder from a copy.") from None
         return method
+
+    def _read_state(self) -> dict[str, Any]:
+        while True:
+            stored = self._stored
+            assert stored
+            try:
+                return read_state(self._folder, stored)
+            except UserError:  # A lesson that has just ended removes the earlier state.
+                self._catch_up()
+                if self._stored == stored:
+                    raise
+
+    def _catch_up(self) -> None:
+        """Another process may have taught the model since it was opened."""
+        now, then = read_description(self._folder), self._stored
+        if now == then:
+            return
+        if not (now and then and now.tasks[: len(then.tasks)] == then.tasks and _fixed(now) == _fixed(then)):
+            raise UserError(
+                f"Another process has taught or replaced {self._folder} since it was opened. Open it again."
+            )
+        self._stored = now
+        vars(self).pop("_method", None)
 
     def _refuse_known(self, names: list[str]) -> None:
         known = {name.casefold() for name in self.classes}
@@ -172,12 +233,13 @@ class Model:
             raise UserError(f"{self._folder} already knows {', '.join(again)}. A task must hold only new classes.")
 
     def _all_settings(self) -> dict[str, Any]:
-        return {**self._settings.model_dump(mode="json"), **self._encoding.model_dump()}
+        own = self._settings.model_dump(mode="json")
+        return own | {f"{PROTOCOL}.{key}" if key in own else key: value for key, value in self._encoding}
 
     def _describe(self, tasks: list[list[str]]) -> Description:
         return Description(
             method=self._kind.name,
-            method_is_file=split_file_source(self._kind.source) is not None,
+            method_is_file=self._kind.source != self._kind.name,
             method_code=self._kind.code,
             backbone=self._weights.name,
             backbone_fingerprint=self._weights.fingerprint,
@@ -187,7 +249,35 @@ class Model:
         )
 
 
-def _find_method(text: str | None, stored: Description | None) -> Registered:
+@contextmanager
+def _naming_memory() -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if not (
+            isinstance(error, MemoryError)
+            or re.search("out of memory|can't allocate memory|bad_alloc|Cannot allocate", str(error))
+        ):
+            raise
+        way_out = "Try a smaller batch_size, image_size or backbone; for RanPAC, a smaller projection."
+        raise UserError(f"There is too little memory for this lesson. The model is as it was. {way_out}") from None
+
+
+def _fixed(model: Description) -> object:
+    settings = {key: value for key, value in model.settings.items() if key not in _FREE_SETTINGS}
+    return model.method, model.backbone_fingerprint, model.seed, settings
+
+
+def _stored_settings(stored: Description | None, method: Registered) -> Dealt:
+    """Settings that came after the model was made have the values that they had in effect then."""
+    if stored is None:
+        return Dealt({}, {})
+    apart = {key.removeprefix(f"{PROTOCOL}."): value for key, value in stored.settings.items() if "." in key}
+    return Dealt({**added_fields(method.kind.Settings), **stored.settings}, {**stored.settings, **apart})
+
+
+def _find_method(given: str | type[Method] | None, stored: Description | None) -> Registered:
+    text = source_of(given) if given else None
     if stored is None:
         return find_method(text or "acmap")
     # Opening a model from someone else must never run their code.

@@ -8,13 +8,16 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
-from acmap.methods.state import pack, unpack
+from acmap.engine.packing import pack, unpack
 from acmap.support.documents import read_stored, write_stored
 from acmap.support.errors import UserError
 from acmap.support.tensor_files import DamagedFileError, read_tensors, write_tensors
 
 DESCRIPTION = "model.json"
 _STATE_FILES = "state-*.safetensors"
+_FIRST_LESSON = (
+    ".first-lesson"  # there until model.json is, so that a state which an interruption left is known for that
+)
 
 
 class Description(BaseModel):
@@ -36,6 +39,10 @@ def read_description(folder: Path) -> Description | None:
         return read_stored(Description, folder / DESCRIPTION)
     if folder.exists() and not folder.is_dir():
         raise UserError(f"{folder} is a file, not a model's folder.")
+    if (states := sorted(folder.glob(_STATE_FILES))) and not (folder / _FIRST_LESSON).exists():
+        raise UserError(
+            f"{folder} has a model's state, {states[0].name}, but no {DESCRIPTION}. Restore that file, or give a new folder."
+        )
     if any(not path.match(_STATE_FILES) for path in folder.glob("[!.]*")):
         raise UserError(f"{folder} is not empty and has no {DESCRIPTION}. Give a model's folder, or a new one.")
     return None
@@ -46,6 +53,10 @@ def read_state(folder: Path, description: Description) -> dict[str, Any]:
         tensors, outline = read_tensors(folder / description.state_file)
     except DamagedFileError as error:
         raise UserError(f"The model is damaged: {error}. Restore the folder from a copy.") from None
+    if not description.state_file.startswith(f"state-{len(description.tasks)}-"):
+        raise UserError(
+            f"The {DESCRIPTION} in {folder} does not agree with its state on the number of lessons. Restore it."
+        )
     return dict(unpack(outline, tensors))
 
 
@@ -57,12 +68,14 @@ def write_model(
     description = description.model_copy(update={"state_file": name})
     adapter, staged = folder / "adapter", folder / ".adapter"
     outline, tensors = pack(state)
+    if not (folder / DESCRIPTION).exists():
+        (folder / _FIRST_LESSON).touch()
     write_tensors(folder / name, tensors, outline, durable=True)
     shutil.rmtree(staged, ignore_errors=True)
     if export:
         export(staged)
-        (staged / "README.md").unlink(missing_ok=True)  # peft's blank model card
     write_stored(folder / DESCRIPTION, description)
+    (folder / _FIRST_LESSON).unlink(missing_ok=True)
     shutil.rmtree(adapter, ignore_errors=True)
     if export:
         staged.rename(adapter)

@@ -4,10 +4,19 @@ import codecs
 import json
 import tomllib
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    model_serializer,
+    model_validator,
+)
 
 from acmap.support.errors import UserError, bullet_list
 from acmap.support.files import write_text
@@ -22,7 +31,32 @@ class NewerFormatError(UserError):
     pass
 
 
-class Typed(BaseModel):
+@dataclass(frozen=True)
+class Added:
+    """Marks a field that came after a release, with the value that it had in effect until then.
+
+    At that value the field is neither stored nor part of a run's name, so released runs keep their names and rows.
+    """
+
+    was: Any = None
+
+
+@cache
+def added_fields(kind: type[BaseModel]) -> dict[str, Any]:
+    fields = kind.model_fields.items()
+    return {name: mark.was for name, field in fields for mark in field.metadata if isinstance(mark, Added)}
+
+
+class Growing(BaseModel):
+    """A model that may have `Added` fields."""
+
+    @model_serializer(mode="wrap")
+    def _as_released(self, dump: SerializerFunctionWrapHandler) -> Any:
+        unchanged = {name for name, was in added_fields(type(self)).items() if getattr(self, name) == was}
+        return {name: value for name, value in dump(self).items() if name not in unchanged}
+
+
+class Typed(Growing):
     """Values that a user types: an unknown key is an error that names the nearest valid one."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
@@ -43,14 +77,37 @@ def validate(kind: type[Document], values: Any, where: str) -> Document:
     try:
         return kind.model_validate(values)
     except ValidationError as error:
-        problems = []
-        for problem in error.errors()[:10]:
-            place = ".".join(str(part + 1 if isinstance(part, int) else part) for part in problem["loc"])
+        by_place: dict[str, str] = {}
+        for problem in error.errors():
             message = problem["msg"].removeprefix("Value error, ")
             if isinstance(problem["input"], str | int | float):
                 message += f" (got {problem['input']!r})"
-            problems.append(f"{place}: {message}" if place else message)
+            by_place[_place(problem["loc"], values, missing=problem["type"] == "missing")] = message
+        problems = [f"{place}: {message}" if place else message for place, message in by_place.items()][:10]
         raise UserError(f"{where}: {problems[0] if len(problems) == 1 else bullet_list(problems)}") from None
+
+
+def _place(location: tuple[int | str, ...], values: Any, *, missing: bool) -> str:
+    """The keys that the user wrote. pydantic also puts in the names of its validators and of a union's members."""
+    written = []
+    for part in location[: -1 if missing else None]:
+        if isinstance(values, Mapping) and part in values:
+            written.append(str(part))
+            values = values[part]
+        elif isinstance(values, list | tuple) and isinstance(part, int) and part < len(values):
+            written.append(str(part + 1))
+            values = values[part]
+    return ".".join([*written, *([str(location[-1])] if missing else [])])
+
+
+def take(group: type[Document], values: Mapping[str, Any]) -> Document:
+    """The group's own keys out of a flat mapping of settings."""
+    return validate(group, {key: value for key, value in values.items() if key in group.model_fields}, "Bad setting")
+
+
+def take_stored(group: type[Document], values: Mapping[str, Any]) -> Document:
+    """`take`, for values that acmap stored."""
+    return take(group, {**added_fields(group), **values})
 
 
 def read_toml(path: Path) -> dict[str, Any]:

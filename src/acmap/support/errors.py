@@ -7,6 +7,10 @@ class UserError(Exception):
     """Bad input. The message names the cause and the way out."""
 
 
+class DeviceError(UserError):
+    """The device cannot do the work, though another might."""
+
+
 def bullet_list(lines: Sequence[str]) -> str:
     return "".join(f"\n  - {line}" for line in lines)
 

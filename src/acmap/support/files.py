@@ -9,11 +9,23 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from acmap.support.errors import UserError
+
 TEMPORARY_SUFFIX = ".tmp"
 
 
 def cache_home() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "acmap"
+
+
+def anchored(path: str | os.PathLike[str], folder: Path = Path()) -> Path:
+    """Absolute, from `folder`. A link keeps its own name, since nodes may resolve it differently."""
+    return Path(os.path.abspath(folder / os.path.expanduser(path)))  # noqa: PTH100, PTH111 (these never raise)
+
+
+def existing(path: str, folder: Path = Path()) -> Path | None:
+    """The anchored path, if the text names something on the disk."""
+    return found if path.strip() and os.path.exists(found := anchored(path, folder)) else None  # noqa: PTH110
 
 
 @contextmanager
@@ -29,6 +41,24 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing_in(folder: Path, option: str) -> Iterator[None]:
+    """`option` is how the user chooses another place."""
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"Cannot write in {folder}: {error.strerror or error}. Choose another {option}.") from None
+
+
+def usual_mode(folder: Path) -> int:
+    """The mode that the umask gives a new file. safetensors creates its files for the owner alone."""
+    probe = folder / f".{uuid.uuid4().hex}{TEMPORARY_SUFFIX}"
+    probe.touch()
+    mode = probe.stat().st_mode
+    probe.unlink()
+    return mode
 
 
 def write_text(path: Path, text: str, *, durable: bool = True) -> None:

@@ -1,9 +1,11 @@
 """Matching the names that people type."""
 
 import difflib
+import json
 import re
 import unicodedata
 from collections.abc import Iterable
+from typing import Any
 
 from acmap.support.errors import UserError
 
@@ -16,6 +18,13 @@ def squash(name: str) -> str:
 def composed(name: str) -> str:
     """The NFC form of a file name, with bytes that are not UTF-8 made printable."""
     return unicodedata.normalize("NFC", name.encode(errors="surrogateescape").decode(errors="backslashreplace"))
+
+
+def show_value(value: Any) -> str:
+    """As a user would type it."""
+    if isinstance(value, float):
+        return f"{value:.12g}"
+    return value if isinstance(value, str) else "none" if value is None else json.dumps(value, ensure_ascii=False)
 
 
 def unknown(kind: str, name: str, valid: Iterable[str]) -> str:

@@ -11,7 +11,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from acmap.support.files import replacing
+from acmap.support.files import replacing, usual_mode
 
 VERSION = "1"
 
@@ -21,17 +21,14 @@ class DamagedFileError(Exception):
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], about: Any, *, durable: bool = False) -> None:
-    separate = _without_sharing(tensors)
+    separate = without_sharing(tensors)
     text = json.dumps(about)
     with replacing(path, durable=durable) as temporary:
-        # safetensors may create its file for the owner alone; a shared folder needs the user's usual mode.
-        temporary.touch()
-        usual_mode = temporary.stat().st_mode
         try:
             save_file(separate, temporary, {"version": VERSION, "about": text, "crc32": _checksum(separate, text)})
         except SafetensorError as error:
             raise OSError(f"Cannot write {path}: {error}") from None
-        temporary.chmod(usual_mode)
+        temporary.chmod(usual_mode(path.parent))
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
@@ -47,7 +44,7 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
     return tensors, json.loads(header["about"])
 
 
-def _without_sharing(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def without_sharing(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """safetensors refuses views of one storage. Only those are copied, since some tensors are huge."""
     separate, storages = {}, set()
     for name, tensor in tensors.items():

@@ -1,6 +1,7 @@
 """Messages and progress bars. They go to standard error, which leaves standard output to results."""
 
 import logging
+from functools import cache
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn, TimeRemainingColumn
@@ -18,6 +19,12 @@ class _ConsoleHandler(logging.Handler):
 def show_messages() -> None:
     log.handlers, log.propagate = [_ConsoleHandler()], False
     log.setLevel(logging.INFO)
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+
+
+@cache
+def say_once(level: int, message: str) -> None:
+    log.log(level, "%s", message)
 
 
 def progress_bars() -> Progress:

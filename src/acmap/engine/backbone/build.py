@@ -4,16 +4,17 @@ from typing import Any
 
 import timm
 import torch
-from safetensors.torch import load_file
 from timm.models.vision_transformer import Attention, Block, VisionTransformer, checkpoint_filter_fn
 from torch import Tensor
 
 import acmap.engine.adapters.bottleneck  # noqa: F401 (so that PeftModel.from_pretrained knows our adapter)
+from acmap.engine.backbone.checkpoints import read_state
 from acmap.engine.backbone.conversion import from_transformers
 from acmap.engine.backbone.weights import Weights, find_weights
 from acmap.support.errors import UserError, describe
 from acmap.support.terminal import log
 
+_UNUSED = ("head.", "decoder_", "mask_token")  # a classifier, and what only pretraining needs
 _USUAL_HEADS = {192: 3, 384: 6, 768: 12, 1024: 16, 1280: 16}
 
 
@@ -24,57 +25,67 @@ def load_backbone(name: str, image_size: int = 224) -> VisionTransformer:
 
 def build_backbone(weights: Weights, image_size: int) -> VisionTransformer:
     try:
-        state = _read_state(weights)
+        state, shown = read_state(weights.path)
+        config = shown or weights.config
         _check_size(state, image_size)
         with torch.device("meta"):
-            vit = _empty_model(weights.config, state, image_size)
-        if "model_type" in weights.config:
+            vit = _empty_model(config, state, image_size)
+        if "model_type" in config:
             state = from_transformers(state, vit.patch_embed.grid_size[0])
         else:
-            state = {name: w for name, w in checkpoint_filter_fn(state, vit).items() if not name.startswith("head.")}
+            state = {name: w for name, w in checkpoint_filter_fn(state, vit).items() if not name.startswith(_UNUSED)}
+        _check_names(vit, state)
         vit.load_state_dict({name: weight.float().clone() for name, weight in state.items()}, assign=True)
     except UserError as error:
-        raise UserError(f"Cannot use the backbone {weights.name}: {error}") from None
-    except Exception as error:  # Any file can arrive here, and torch, timm and safetensors each fail their own way.
+        raise UserError(f"Cannot load the backbone {weights.name}: {error}") from None
+    except Exception as error:  # torch and timm each fail their own way on a state that is not quite a ViT's.
         raise UserError(f"Cannot load {weights.name} as a plain ViT ({describe(error)}).") from None
-    for block in vit.blocks:
-        block.attn.fused_attn = True
     frozen: VisionTransformer = vit.eval().requires_grad_(False)
     return frozen
 
 
-def _read_state(weights: Weights) -> dict[str, Tensor]:
-    if weights.path.suffix == ".safetensors":
-        return load_file(weights.path)
-    state = torch.load(weights.path, map_location="cpu", weights_only=True)
-    return dict(state.get("state_dict", state.get("model", state)))
+def _check_names(vit: VisionTransformer, state: dict[str, Tensor]) -> None:
+    expected = vit.state_dict()
+    if "fc_norm.weight" in state.keys() - expected.keys():
+        raise UserError(
+            'it norms after pooling. If that is a mean, put {"global_pool": "avg"} in a config.json beside it.'
+        )
+    if missing := sorted(expected.keys() - state.keys()):
+        raise UserError(f"it lacks {len(missing)} of a ViT's tensors, such as {missing[0]}.")
+    if extra := sorted(state.keys() - expected.keys()):
+        raise UserError(f"it has {len(extra)} tensor(s) that a plain ViT does not, such as {extra[0]}.")
+    if odd := [name for name, weight in state.items() if weight.shape != expected[name].shape]:
+        raise UserError(
+            f"its {odd[0]} is {list(state[odd[0]].shape)}, but its config gives {list(expected[odd[0]].shape)}."
+        )
 
 
 def _check_size(state: dict[str, Tensor], image_size: int) -> None:
     ends = ("patch_embed.proj.weight", "patch_embeddings.projection.weight")
-    patch = next((weight.shape[-1] for name, weight in state.items() if name.endswith(ends)), None)
-    if patch is None:
-        raise UserError("it is not a ViT in timm's or transformers' layout.")
+    patch = next(weight.shape[-1] for name, weight in state.items() if name.endswith(ends))
     if image_size % patch:
         below = max(patch, image_size // patch * patch)
         raise UserError(f"image_size={image_size} does not fit its {patch} px patches. Try {below} or {below + patch}.")
 
 
 def _empty_model(config: dict[str, Any], state: dict[str, Tensor], image_size: int) -> Any:
+    common: dict[str, Any] = {"img_size": image_size, "num_classes": 0} | {
+        key: config[key] for key in ["global_pool"] if config.get(key)
+    }
     if name := config.get("timm_name") or config.get("architecture"):
-        vit: Any = timm.create_model(name, **{**config.get("model_args", {}), "img_size": image_size, "num_classes": 0})
+        vit: Any = timm.create_model(name, **{**config.get("model_args", {}), **common})
         pixels = {**vit.pretrained_cfg, **config.get("pretrained_cfg", {})}
     else:
         shape = _transformers_shape(config) if "model_type" in config else _inferred_shape(config, state)
-        vit = VisionTransformer(img_size=image_size, num_classes=0, **shape)
+        vit = VisionTransformer(**common, **shape)
         if "image_mean" not in config:
-            log.info("The backbone states no pixel statistics, so `normalize` means mean 0.5 and deviation 0.5.")
+            log.warning("The backbone states no pixel statistics, so `normalize` means mean 0.5 and deviation 0.5.")
         pixels = {"mean": config.get("image_mean", 0.5), "std": config.get("image_std", 0.5)}
-    plain = type(vit) is VisionTransformer and vit.global_pool == "token"
+    plain = type(vit) is VisionTransformer and vit.global_pool in ("token", "avg")
     if not (plain and all(type(b) is Block and type(b.attn) is Attention for b in vit.blocks)) or any(
         getattr(block.attn, "gate", None) is not None for block in vit.blocks
     ):
-        raise UserError("it is not a plain ViT whose feature is the class token.")
+        raise UserError("it is not a plain ViT whose feature is the class token or the mean of the patches.")
     vit.pretrained_cfg = pixels
     return vit
 

@@ -1,136 +1,112 @@
-"""The backbone's forward pass, less the work that cannot change the class token."""
+"""The backbone's forward pass, less the work that cannot change what is read from it."""
 
-import copy
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 import torch
-from peft import LoraConfig, get_peft_model
+from timm.layers import Mlp
 from torch import Tensor, nn
 from torch.nn import functional
 
-from acmap.engine.adapters.adapter import Adapter
-from acmap.engine.adapters.bottleneck import PREFIX, BottleneckConfig, BottleneckLayer
+from acmap.engine.adapters import attach
+from acmap.engine.adapters.adapter import Form
+from acmap.engine.adapters.bottleneck import BottleneckLayer
+from acmap.engine.backbone.frozen import FrozenLinear
+from acmap.engine.protocol import Prefix, Read
 
-_ADAPTERS_ON_DEVICE = 128
+Streams = tuple[Tensor, Tensor]  # a block's residual stream after attention, and after the MLP
 
 
 class Stem:
-    """The part of a batch's pass that every adapter shares. It stays out of the backward pass."""
+    """A batch's tokens, and the frozen part of the first block, which every bottleneck adapter shares."""
 
-    def __init__(self, vit: Any, images: Tensor) -> None:
-        self._vit = vit
-        self._first_block: tuple[Tensor, Tensor] | None = None
-        with torch.no_grad():
-            self.tokens: Tensor = vit.norm_pre(vit._pos_embed(vit.patch_embed(images)))
+    def __init__(self, vit: Any, images: Tensor, prompts: Tensor | None = None) -> None:
+        self._vit, self.prompts = vit, 0 if prompts is None else prompts.shape[1]
+        self._first_block: Streams | None = None
+        tokens = vit._pos_embed(vit.patch_embed(images))
+        if prompts is not None:
+            tokens = torch.cat([tokens[:, : vit.num_prefix_tokens], prompts, tokens[:, vit.num_prefix_tokens :]], 1)
+        self.tokens: Tensor = vit.norm_pre(tokens)
 
-    def first_block(self) -> tuple[Tensor, Tensor]:
+    def first_block(self) -> Streams:
         if self._first_block is None:
-            with torch.no_grad():
-                self._first_block = _block(self._vit.blocks[0], self.tokens, last=len(self._vit.blocks) == 1)
+            self._first_block = _block(self._vit.blocks[0], self.tokens, None, None)
         return self._first_block
 
 
-class Network:
-    """A frozen ViT, alone or with one peft adapter whose weights are swapped in place.
+class Network(nn.Module):
+    """A ViT, alone or under one form of peft adapter. An adapter's weights are lent to it for a call.
 
     The module tree never changes, so torch.compile builds one graph for all adapters.
     """
 
-    def __init__(self, vit: Any, form: tuple[str, int] | None, compiler: Callable[..., Any] | None = None) -> None:
-        self._lora = form is not None and form[0] == "lora"
-        self.parameters: dict[str, nn.Parameter] = {}
-        if form:
-            self.peft_model = get_peft_model(_copy_sharing_weights(vit), _peft_config(*form)).eval()
-            vit = self.peft_model.get_base_model()
-            named = {_short_name(name): p for name, p in vit.named_parameters() if p.requires_grad}
-            self.parameters = dict(sorted(named.items()))
-            self._vector = nn.utils.parameters_to_vector(self.parameters.values()).detach()
-            nn.utils.vector_to_parameters(self._vector, self.parameters.values())
-        self._vit = vit
-        self.adapters_on_device: dict[str, Tensor] = {}
-        self._compiled = compiler(self._finish) if compiler else None
-
-    def load(self, adapter: Adapter) -> None:
-        if self._vector.device.type == "cpu":
-            self._vector.copy_(adapter.vector)
-            return
-        if adapter.key not in self.adapters_on_device:
-            if len(self.adapters_on_device) >= _ADAPTERS_ON_DEVICE:
-                self.adapters_on_device.clear()
-            self.adapters_on_device[adapter.key] = adapter.vector.to(self._vector.device)
-        self._vector.copy_(self.adapters_on_device[adapter.key])
+    def __init__(self, vit: Any, form: Form | None) -> None:
+        super().__init__()
+        self.vit = attach.with_adapter(vit, form).get_base_model() if form else vit
+        self.slots = {name: f"vit.{path}" for name, path in attach.slots(self.vit).items()} if form else {}
+        self.adapts_attention = form is not None and form[0] == "lora"
+        self.is_compiled = False
+        self.dropout: float | None = None
+        self._dropouts = attach.dropouts(self.vit) if form else []
 
     def set_dropout(self, probability: float) -> None:
-        for name, module in self._vit.named_modules():
-            if isinstance(module, nn.Dropout) and (PREFIX in name or "lora_" in name):
+        if probability != self.dropout:
+            self.dropout = probability
+            for module in self._dropouts:
                 module.p = probability
                 module.train(probability > 0)
 
-    def export(self, folder: Path) -> None:
-        """Save the loaded adapter in peft's format."""
-        own = {name: p.detach().clone() for name, p in self.peft_model.named_parameters() if p.requires_grad}
-        self.peft_model.save_pretrained(str(folder), state_dict=own, save_embedding_layers=False)
-
-    def __call__(self, stem: Stem) -> Tensor:
-        inputs: tuple[Tensor, ...] = (stem.tokens,) if self._lora else stem.first_block()
-        if self._compiled is None:
-            return self._finish(*inputs)
-        # A compiled graph takes any batch size but 1, which would be compiled on its own.
-        count = len(stem.tokens)
-        inputs = tuple(part.repeat(2, 1, 1) if count == 1 else part for part in inputs)
-        for part in inputs:
-            torch._dynamo.maybe_mark_dynamic(part, 0)
-        features: Tensor = self._compiled(*inputs)
-        return features[:count]
-
-    def _finish(self, h: Tensor, x: Tensor | None = None) -> Tensor:
-        """From the first block's two streams, or with LoRA from the tokens, to the feature."""
-        blocks = self._vit.blocks
-        for depth, layer in enumerate(blocks):
-            if depth or x is None:
-                block = layer.base_layer if isinstance(layer, BottleneckLayer) else layer
-                h, x = _block(block, h if x is None else x, last=depth == len(blocks) - 1)
-            if isinstance(layer, BottleneckLayer):
+    def forward(
+        self,
+        x: Tensor,
+        after_attention: Tensor | None,
+        prefixes: Mapping[int, Prefix],
+        prompts: int,
+        read: Read,
+        blocks: int,
+    ) -> Tensor:
+        """`x` is the stem's tokens; or with `after_attention`, the two are the frozen first block's streams."""
+        vit, h = self.vit, after_attention
+        needed = {"feature": 1 if vit.global_pool == "token" else None, "prompts": vit.num_prefix_tokens + prompts}
+        for index, layer in enumerate(list(vit.blocks)[:blocks]):
+            adapted = isinstance(layer, BottleneckLayer)
+            if index or h is None:
+                queries = needed.get(read) if index == blocks - 1 else None
+                h, x = _block(layer.base_layer if adapted else layer, x, prefixes.get(index), queries)
+            if adapted:
                 x = layer.adapt(h, x)
-        assert x is not None
-        features: Tensor = self._vit.norm(x[:, 0]).float()
-        return features
+        x = vit.norm(x).float()
+        if read == "feature":
+            x = vit.fc_norm(vit.pool(x))
+        return x[:, vit.num_prefix_tokens : vit.num_prefix_tokens + prompts] if read == "prompts" else x
 
 
-def _block(block: Any, x: Tensor, *, last: bool) -> tuple[Tensor, Tensor]:
-    """The residual stream after attention, and after the MLP. The last block computes the class token alone."""
-    normed = block.norm1(x)
-    h = x[:, :1] + block.ls1(_attend_class_token(block.attn, normed)) if last else x + block.ls1(block.attn(normed))
-    return h, h + block.ls2(block.mlp(block.norm2(h)))
+def _block(block: Any, x: Tensor, prefix: Prefix | None, queries: int | None) -> Streams:
+    """With `queries`, only that many leading tokens come out."""
+    h = x[:, :queries] + block.ls1(_attend(block.attn, block.norm1(x), prefix, queries))
+    return h, h + block.ls2(_mlp(block.mlp, block.norm2(h)))
 
 
-def _attend_class_token(attention: Any, x: Tensor) -> Tensor:
-    qkv, heads = attention.qkv, attention.num_heads
-    inner = heads * attention.head_dim
-    if type(qkv) is nn.Linear:
-        biases = (None, None) if qkv.bias is None else (qkv.bias[:inner], qkv.bias[inner:])
-        query = functional.linear(x[:, :1], qkv.weight[:inner], biases[0])
-        key, value = functional.linear(x, qkv.weight[inner:], biases[1]).chunk(2, dim=-1)
+def _attend(attention: Any, x: Tensor, prefix: Prefix | None, queries: int | None) -> Tensor:
+    if queries and isinstance(attention.qkv, FrozenLinear) and attention.qkv.halves:
+        to_query, to_key_and_value = attention.qkv.halves
+        query, (key, value) = to_query(x[:, :queries]), to_key_and_value(x).chunk(2, dim=-1)
     else:
-        query, key, value = qkv(x).chunk(3, dim=-1)
-    query, key, value = (part.unflatten(-1, (heads, -1)).transpose(1, 2) for part in (query[:, :1], key, value))
-    mixed = functional.scaled_dot_product_attention(attention.q_norm(query), attention.k_norm(key), value)
+        query, key, value = attention.qkv(x).chunk(3, dim=-1)
+
+    def by_head(tokens: Tensor) -> Tensor:
+        return torch.unflatten(tokens, -1, (attention.num_heads, -1)).transpose(1, 2)
+
+    query, key, value = attention.q_norm(by_head(query[:, :queries])), attention.k_norm(by_head(key)), by_head(value)
+    if prefix:
+        key = torch.cat([by_head(prefix[0]).to(key.dtype), key], 2)
+        value = torch.cat([by_head(prefix[1]).to(value.dtype), value], 2)
+    mixed = functional.scaled_dot_product_attention(query, key, value)
     projected: Tensor = attention.proj(attention.norm(mixed.transpose(1, 2).flatten(2)))
     return projected
 
 
-def _copy_sharing_weights(vit: nn.Module) -> Any:
-    """peft edits the module tree that it is given; the backbone itself must stay as it is."""
-    return copy.deepcopy(vit, {id(parameter): parameter for parameter in vit.parameters()})
-
-
-def _peft_config(kind: str, rank: int) -> Any:
-    if kind == "lora":
-        return LoraConfig(r=rank, lora_alpha=rank, lora_dropout=0.1, target_modules=["qkv"])
-    return BottleneckConfig(r=rank)
-
-
-def _short_name(name: str) -> str:
-    return name.replace(".default.", ".").replace(PREFIX, "")
+def _mlp(mlp: Any, x: Tensor) -> Tensor:
+    plain_gelu = type(mlp) is Mlp and type(mlp.act) is nn.GELU and mlp.act.approximate == "none"
+    out: Tensor = mlp.fc2(mlp.norm(mlp.fc1.then_gelu(x))) if plain_gelu and type(mlp.fc1) is FrozenLinear else mlp(x)
+    return out

@@ -1,21 +1,21 @@
 """Finding a backbone's weights: a timm tag, a Hugging Face repository, or a local file or folder."""
 
 import json
-import logging
-import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
 from acmap.support.errors import UserError, describe
-from acmap.support.files import digest, remembered_digest
+from acmap.support.files import digest, existing, remembered_digest
 from acmap.support.names import unknown
 from acmap.support.terminal import log
 
-_FILE_NAMES = ("model.safetensors", "pytorch_model.bin")
-_FILE_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth")
+_FILE_NAMES = ("model.safetensors", "pytorch_model.bin", "model.safetensors.index.json", "pytorch_model.bin.index.json")
+_PIXELS = "preprocessor_config.json"
+_FILE_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".pth.tar", ".npz", ".ckpt")
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
@@ -36,8 +36,7 @@ class Weights(BaseModel):
 
 def anchor(name: str, folder: Path = Path()) -> str:
     """A backbone that is a local path becomes absolute; any other name stays as it is."""
-    path = folder / os.path.expanduser(name)  # noqa: PTH111 (Path.expanduser raises on an unknown user)
-    return os.path.abspath(path) if name.strip() and os.path.exists(path) else name  # noqa: PTH100, PTH110
+    return str(existing(name, folder) or name)
 
 
 def find_weights(name: str) -> Weights:
@@ -50,29 +49,52 @@ def find_weights(name: str) -> Weights:
 
 def weights_at_hand(name: str) -> Weights | None:
     """Never uses the network, which compute nodes often lack."""
-    if Path(name := anchor(name)).is_absolute() and os.path.exists(name):  # noqa: PTH110
-        path = Path(name)
+    if path := existing(name):
+        name = str(path)
         if path.is_file():
             return _describe(name, path)
         if found := _weights_file(path):
             return _describe(name, found)
-        raise UserError(f"The backbone folder {path} holds neither {' nor '.join(_FILE_NAMES)}.")
-    if name.startswith(("/", ".", "~")) or name.endswith(_FILE_SUFFIXES) or not _REPOSITORY.fullmatch(_repo(name)):
+        raise UserError(
+            f"The backbone folder {path} holds no {_FILE_NAMES[0]}, whole or in shards. Name the weights' file."
+        )
+    if (
+        name.startswith(("/", ".", "~"))
+        or name.endswith(_FILE_SUFFIXES)
+        or not _REPOSITORY.fullmatch(name if "/" in name else f"timm/{name}")
+    ):
         raise UserError(f"The backbone {name!r} is not a file, a folder, a timm name or a Hugging Face repository.")
+    name = name.removeprefix("timm/")
+    return _cached(name, name if "/" in name else f"timm/{name}") or _cached(name, _repo(name))
+
+
+def _cached(name: str, repository: str) -> Weights | None:
     from huggingface_hub import try_to_load_from_cache
 
-    name = name.removeprefix("timm/")
-    for file_name in _FILE_NAMES:
-        if isinstance(cached := try_to_load_from_cache(_repo(name), file_name), str):
-            if "/" not in name:
-                return _describe(name, Path(cached), {"timm_name": name})
-            if Path(cached).with_name("config.json").exists():
-                return _describe(name, Path(cached))
-    return None
+    found = (try_to_load_from_cache(repository, file_name) for file_name in _FILE_NAMES)
+    if (path := next((Path(each) for each in found if isinstance(each, str)), None)) is None:
+        return None
+    if "/" not in name:
+        return _describe(name, path, {"timm_name": name})
+    # transformers' AutoModel caches weights without the pixels' statistics. None means that nobody has asked for them.
+    whole = path.with_name("config.json").exists() and try_to_load_from_cache(repository, _PIXELS) is not None
+    return _describe(name, path) if whole and all(shard.exists() for shard in shards(path)) else None
 
 
 def _repo(name: str) -> str:
-    return name if "/" in name else f"timm/{name}"
+    if "/" in name:
+        return name
+    import timm
+
+    known = name in timm.list_pretrained() and timm.models.get_pretrained_cfg(name)
+    return (known and known.hf_hub_id) or f"timm/{name}"
+
+
+def shards(path: Path) -> list[Path]:
+    """The files that an index names, or the one file."""
+    if not path.name.endswith(".index.json"):
+        return [path]
+    return [path.with_name(Path(name).name) for name in sorted(set(_read_json(path).get("weight_map", {}).values()))]
 
 
 def _weights_file(folder: Path) -> Path | None:
@@ -99,21 +121,21 @@ def _hub_name(name: str) -> str:
 
 def _download(name: str) -> Weights:
     from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError
+    from huggingface_hub.errors import RemoteEntryNotFoundError
 
-    log.info("Downloading the weights of %s", name)
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    log.info("Downloading what is missing of %s", name)
     try:
         if "/" in name:
             hf_hub_download(name, "config.json")
-            try:
-                hf_hub_download(name, "preprocessor_config.json")
-            except EntryNotFoundError:
-                log.warning("%s states no mean and deviation for its pixels.", name)
-        try:
-            hf_hub_download(_repo(name), _FILE_NAMES[0])
-        except EntryNotFoundError:
-            hf_hub_download(_repo(name), _FILE_NAMES[1])
+            with suppress(RemoteEntryNotFoundError):
+                hf_hub_download(name, _PIXELS)
+        for file_name in _FILE_NAMES:
+            with suppress(RemoteEntryNotFoundError):
+                for shard in shards(Path(hf_hub_download(_repo(name), file_name))):
+                    hf_hub_download(_repo(name), shard.name)
+                break
+        else:
+            raise UserError(f"it has no {_FILE_NAMES[0]} or {_FILE_NAMES[1]}")
     except Exception as error:  # The hub's client raises its own errors and those of its HTTP library.
         raise UserError(
             f"Cannot get the weights of {name} ({describe(error)}). Check the name and the connection, or download "
@@ -128,12 +150,17 @@ def _describe(name: str, path: Path, config: dict[str, Any] | None = None) -> We
     if config is None:
         config = _read_json(path.with_name("config.json"))
         config = {key: value for key, value in config.items() if key not in ("id2label", "label2id")}
-        pixels = _read_json(path.with_name("preprocessor_config.json"))
+        pixels = _read_json(path.with_name(_PIXELS))
         config |= {key: pixels[key] for key in ("image_mean", "image_std") if key in pixels}
     weights = Weights(name=name, path=path, config=config, fingerprint="")
     # timm's weights are the same by name and from a folder downloaded by hand.
-    identity = {"timm_name": weights.timm_name} if weights.timm_name and "model_args" not in config else config
-    return weights.model_copy(update={"fingerprint": digest(remembered_digest(path), identity)})
+    as_named = weights.timm_name and "model_args" not in config and config.get("global_pool") in (None, "", "token")
+    identity = {"timm_name": weights.timm_name} if as_named else config
+    if config.get("model_args", {}).get("fc_norm"):  # The first release left this norm out, and its results are wrong.
+        identity = {**identity, "with fc_norm": True}
+    if absent := [shard.name for shard in shards(path) if not shard.is_file()]:
+        raise UserError(f"The backbone {name} lacks its shard {absent[0]}.")
+    return weights.model_copy(update={"fingerprint": digest(*map(remembered_digest, shards(path)), identity)})
 
 
 def _read_json(path: Path) -> dict[str, Any]:

@@ -1,0 +1,81 @@
+"""What every reader gives: which image belongs to which split and class."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from acmap.datasets.readers.names import SplitName
+from acmap.support.names import composed
+
+
+class Embedded(NamedTuple):
+    """An image inside a Parquet file."""
+
+    file: Path
+    column: str
+    row: int
+
+
+Source = Path | Embedded
+ByClass = dict[str, list[Source]]
+Entry = tuple[SplitName, str, Source]
+
+
+@dataclass
+class Layout:
+    """Images by class name. `test` is None where there is no split, and `val` unless it stands beside `test`."""
+
+    root: Path
+    train: ByClass = field(default_factory=dict)
+    test: ByClass | None = None
+    notes: list[str] = field(default_factory=list)
+    val: ByClass | None = None
+    tables: list[Path] = field(default_factory=list)  # that it was read from
+
+    @classmethod
+    def of(cls, root: Path, entries: Iterable[Entry], notes: list[str]) -> "Layout":
+        splits: dict[SplitName, ByClass] = {}
+        for split, label, source in entries:
+            splits.setdefault(split, {}).setdefault(composed(label), []).append(source)
+        if "train" not in splits and len(splits) == 1:  # A lone split is all the data that there is.
+            splits = {"train": splits.popitem()[1]}
+        train = in_order(splits.pop("train", {}))
+        held_out = [match_names(in_order(splits[name]), train) for name in ("test", "val") if name in splits]
+        test, val = [*held_out, None, None][:2]
+        return cls(root, train, test, notes, val)
+
+    @property
+    def entries(self) -> list[Entry]:
+        splits: dict[SplitName, ByClass | None] = {"train": self.train, "test": self.test, "val": self.val}
+        return [
+            (split, label, each) for split, by in splits.items() for label, all_ in (by or {}).items() for each in all_
+        ]
+
+    def show(self, source: Source) -> str:
+        if isinstance(source, Embedded):
+            return f"{source.file.name}, row {source.row + 1}"
+        return composed(str(source.relative_to(self.root) if source.is_relative_to(self.root) else source))
+
+
+def in_order(classes: ByClass) -> ByClass:
+    """The order must survive a change of letter case, file type or Unicode form."""
+
+    def place(source: Source) -> tuple[str, str | int]:
+        if isinstance(source, Embedded):
+            return str(source.file), source.row
+        return composed(source.stem).casefold(), composed(str(source)).casefold()
+
+    return {name: sorted(sources, key=place) for name, sources in sorted(classes.items())}
+
+
+def match_names(test: ByClass, train: ByClass) -> ByClass:
+    """Let `test/Cat` stand for `train/cat`, where that is not ambiguous."""
+    spellings: dict[str, list[str]] = {}
+    for name in train:
+        spellings.setdefault(name.casefold(), []).append(name)
+    matched: ByClass = {}
+    for name, files in test.items():
+        candidates = spellings.get(name.casefold(), [])
+        matched.setdefault(candidates[0] if len(candidates) == 1 else name, []).extend(files)
+    return matched

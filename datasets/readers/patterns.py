@@ -1,0 +1,61 @@
+"""Reading a tree by a `layout`, such as `*/{split}/{class}`."""
+
+import re
+from pathlib import Path
+
+from acmap.datasets.readers.arrangement import Entry, Layout
+from acmap.datasets.readers.names import split_named
+from acmap.datasets.readers.walking import has_images, subfolders, walk_images
+from acmap.support.errors import UserError
+from acmap.support.names import composed
+
+_PIECES = {"{class}": "(?P<label>[^/]+)", "{split}": "(?P<split>[^/]+?)", "**/": "(?:[^/]+/)*", "*": "[^/]*"}
+_PIECE = re.compile(r"(\{[^{}/]*\}|\*\*/|\*+)")
+_MOST_WILDCARDS = 8
+
+
+def compile_layout(layout: str) -> re.Pattern[str]:
+    """Images may lie at any depth below the last level. That level may also describe their names, as `{class}_*` does."""
+    text = composed(layout).replace("\\", "/").strip().removeprefix("./").strip("/")
+    pieces = _PIECE.split(text)
+    wildcards = ["*" if set(piece) == {"*"} else piece for piece in pieces[1::2]]
+    if set(wildcards) - _PIECES.keys() or wildcards.count("{class}") != 1 or wildcards.count("{split}") > 1:
+        raise ValueError("write {class} once, {split} at most once, and * for other levels, as in */{split}/{class}")
+    if len(wildcards) > _MOST_WILDCARDS:
+        raise ValueError(f"write at most {_MOST_WILDCARDS} wildcards")
+    pieces[::2], pieces[1::2] = map(re.escape, pieces[::2]), (_PIECES[piece] for piece in wildcards)
+    below = "(?:/(?P<rest>.+))" + ("" if text.endswith("}") else "?")
+    return re.compile("".join(pieces) + below, re.IGNORECASE | re.DOTALL)
+
+
+def read_pattern(folder: Path, layout: str) -> Layout:
+    """The pattern starts at the folder, or inside the wrappers around its content if it fits better there."""
+    pattern, files, roots = compile_layout(layout), list(walk_images(folder)), [folder]
+    while len(inner := [child for child in subfolders(roots[-1]) if has_images(child)]) == 1 and len(roots) < 16:
+        roots += inner
+    matches = max((_matches(pattern, root, files) for root in roots), key=_fit)
+    entries: list[Entry] = []
+    for file, match in matches.items():
+        if split := split_named(match["split"]) if "split" in pattern.groupindex else "train":
+            entries.append((split, match["label"], file))
+    if not entries:
+        example = f" Its images are like {composed(str(files[0].relative_to(folder)))}." if files else ""
+        splits = " A {split} is a name with train, val or test in it." * bool(matches)
+        raise UserError(f"The layout {layout!r} fits no image in {folder}.{example}{splits}")
+    found = Layout.of(folder, entries, [])
+    if unused := sorted(set(files) - {file for _, _, file in entries}):
+        found.notes.append(
+            f"{len(unused)} image(s) do not fit the layout and are not used: {found.show(unused[0])}, …."
+        )
+    return found
+
+
+def _matches(pattern: re.Pattern[str], root: Path, files: list[Path]) -> dict[Path, re.Match[str]]:
+    inside = (file for file in files if file.is_relative_to(root))
+    return {file: match for file in inside if (match := pattern.fullmatch(composed(file.relative_to(root).as_posix())))}
+
+
+def _fit(matches: dict[Path, re.Match[str]]) -> tuple[bool, int]:
+    """Several classes, and then images that lie right at the pattern's last level."""
+    named = [match for match in matches.values() if split_named(match.groupdict().get("split", "train"))]
+    return len({match["label"] for match in named}) > 1, sum("/" not in (match["rest"] or "") for match in named)

@@ -1,0 +1,61 @@
+"""A trained head that gains rows task by task."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from acmap.engine.learner import Backbone, Learner, Vit
+from acmap.methods.parts.heads import cosines
+
+
+class Classifier(nn.Module):
+    """Linear with a bias, or a plain cosine."""
+
+    def __init__(self, width: int, *, cosine: bool = False) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(0, width))
+        self.bias = None if cosine else nn.Parameter(torch.empty(0))
+        self.task_sizes: list[int] = []
+
+    def grow(self, classes: int, weight: Tensor | None = None, bias: Tensor | None = None) -> None:
+        """New weights start N(0, 0.02²) and new biases at 0, unless they are given."""
+        weight = 0.02 * torch.randn(classes, self.weight.shape[1]) if weight is None else weight
+        self.weight = nn.Parameter(torch.cat([self.weight, weight]).detach())
+        if self.bias is not None:
+            self.bias = nn.Parameter(torch.cat([self.bias, torch.zeros(classes) if bias is None else bias]).detach())
+        self.task_sizes.append(classes)
+
+    def forward(self, features: Tensor) -> Tensor:
+        if self.bias is None:
+            return cosines(features, self.weight)
+        return functional.linear(features, self.weight, self.bias)
+
+    def local_loss(self, features: Tensor, labels: Tensor, scale: float = 1, margin: float = 0) -> Tensor:
+        """Cross-entropy over the newest task's classes alone."""
+        logits = self(features)[:, -self.task_sizes[-1] :]
+        if margin:
+            logits = logits - margin * functional.one_hot(labels, self.task_sizes[-1])
+        return functional.cross_entropy(scale * logits, labels)
+
+    @property
+    def task_of_class(self) -> Tensor:
+        return torch.repeat_interleave(torch.tensor(self.task_sizes))
+
+
+class TunedBackbone(Learner):
+    """A private backbone under a linear head. A subclass says how they are optimised."""
+
+    learns_from_one_class = False
+
+    def __init__(self, backbone: Backbone, head: Classifier, settings: Any) -> None:
+        super().__init__()
+        self.backbone, self.head, self.settings = backbone, head, settings
+
+    def features(self, vit: Vit, pixels: Tensor) -> Tensor:
+        features: Tensor = self.backbone(pixels)
+        return features
+
+    def loss(self, vit: Vit, pixels: Tensor, labels: Tensor) -> Tensor:
+        return self.head.local_loss(self.backbone(pixels), labels)

@@ -1,0 +1,84 @@
+"""A table as Markdown, CSV, LaTeX and plain text."""
+
+import re
+from typing import Any
+
+import pandas as pd
+from rich.cells import cell_len
+
+from acmap.reports.tables.table import AVERAGE, FINAL, Entry, Heading, Table
+from acmap.support.escaping import for_latex, for_markdown, for_spreadsheet
+
+_MATHS = {AVERAGE: r"$\bar{A}$", FINAL: "$A_T$"}
+_WIDE = 8  # columns, from which a table is set small enough for the width of a two-column page
+_LONG_NAME = 22
+
+
+def as_markdown(table: Table) -> str:
+    several = sum(bool(group) for group, _ in table.groups) > 1  # A lone group is named in the notes.
+    names = [f"{h.group}: {h.name}" if several and h.group else h.name for h in table.headings]
+    lines = [
+        [for_markdown(name) for name in names],
+        ["---:" if heading.numeric else ":---" for heading in table.headings],
+        *([f"**{for_markdown(text)}**" if bold else for_markdown(text) for text, bold in row] for row in table.rows),
+    ]
+    body = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return f"{body}\n\n{for_markdown(' '.join(table.notes))}\n"
+
+
+def as_csv(table: Table) -> str:
+    guarded = [
+        {k: for_spreadsheet(v) if isinstance(v, str) else _rounded(v) for k, v in r.items()} for r in table.records
+    ]
+    frame = pd.DataFrame(guarded, columns=None if guarded else [h.name for h in table.headings], dtype=object)
+    return frame.to_csv(index=False, lineterminator="\n")
+
+
+def _rounded(value: Any) -> Any:
+    return round(value, 6) + 0.0 if isinstance(value, float) else value
+
+
+def as_latex(table: Table) -> str:
+    """A bare tabular, for \\input inside the user's own table environment. It needs booktabs."""
+    lines = [f"% {for_latex(line)}" for line in (table.title, *table.notes)]
+    is_wide = len(table.headings) >= _WIDE
+    if is_wide:
+        crowded = len(table.headings) > 11 or any(len(row[0].text) > _LONG_NAME for row in table.rows)
+        lines.append("{" + (r"\scriptsize" if crowded else r"\footnotesize") + r"\setlength{\tabcolsep}{2pt}%")
+    lines += [f"\\begin{{tabular}}{{{''.join('r' if h.numeric else 'l' for h in table.headings)}}}", r"\toprule"]
+    if table.groups:
+        lines.append(_latex_row([f"\\multicolumn{{{span}}}{{c}}{{{for_latex(name)}}}" for name, span in table.groups]))
+        end, rules = 0, []
+        for name, span in table.groups:
+            end += span
+            rules += [f"\\cmidrule(lr){{{end - span + 1}-{end}}}"] if name else []
+        lines.append(" ".join(rules))
+    lines += [
+        _latex_row([_MATHS.get(heading.name) or for_latex(heading.name) for heading in table.headings]),
+        r"\midrule",
+    ]
+    for row in table.rows:
+        lines.append(_latex_row([_latex_cell(entry, is_wide=is_wide) for entry in row]))
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}" + "}" * is_wide, ""])
+
+
+def _latex_cell(entry: Entry, *, is_wide: bool) -> str:
+    spread = re.fullmatch(r"([0-9.]+) ± ([0-9.]+)", entry.text) if is_wide else None
+    text = spread[1] if spread else for_latex(entry.text)
+    return (f"\\textbf{{{text}}}" if entry.bold else text) + (f"{{\\tiny$\\pm${spread[2]}}}" if spread else "")
+
+
+def _latex_row(cells: list[str]) -> str:
+    return " & ".join(cells) + r" \\"
+
+
+def as_text(table: Table) -> str:
+    """For a terminal; a star stands for bold."""
+    lines = [[f"{h.name}  " for h in table.headings], *([f"{t} {'*' if b else ' '}" for t, b in r] for r in table.rows)]
+    widths = [max(map(cell_len, cells)) for cells in zip(*lines, strict=True)]
+
+    def padded(text: str, width: int, heading: Heading) -> str:
+        space = " " * (width - cell_len(text))
+        return space + text if heading.numeric else text + space
+
+    return "\n".join(" ".join(map(padded, line, widths, table.headings)).rstrip() for line in lines)

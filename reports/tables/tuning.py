@@ -1,0 +1,47 @@
+"""The table of a grid's points."""
+
+from functools import partial
+
+from acmap.reports.pivot import Grid
+from acmap.reports.tables.accuracy import MEASURES, SYMBOLS, figures_of, shown_figure
+from acmap.reports.tables.table import FINAL, WHERE, Entry, Heading, Record, Shown, Table, frame_of
+from acmap.reports.tuning import searches, trial_of
+from acmap.support.names import show_value
+
+
+def tuning_table(grid: Grid, *, validation: bool) -> Table:
+    """Grids on validation images and on test images never share a table."""
+    found = [search for search in searches(grid) if search.keys and search.is_validation == validation]
+    records = []
+    for search in found:
+        for cell in search.points:
+            point = {key: "none" if value is None else value for key, value in trial_of(cell).grid.items()}
+            is_best = validation and cell is search.best and bool(cell.results)
+            where = {
+                "dataset": search.place,
+                "method": search.name,
+                "scored_on": "validation" if validation else "test",
+            }
+            records.append({**point, **where, **figures_of(cell), "best": is_best})
+    keys = list(dict.fromkeys(key for search in found for key in search.keys))
+    frame = frame_of(records)
+    frame = frame[list(dict.fromkeys(["dataset", "method", *keys, *frame.columns]))] if records else frame
+
+    def value(key: str, record: Record) -> str:
+        return "–" if record[key] is None else show_value(record[key])
+
+    def figure(measure: str, record: Record) -> Entry:
+        return shown_figure(record, measure, bold=record["best"] and measure == "final" and not record["keeps_images"])
+
+    view = [*WHERE, *(Shown(Heading(key), partial(value, key)) for key in keys)]
+    view += [Shown(Heading(SYMBOLS[measure]), partial(figure, measure)) for measure in MEASURES]
+    view.append(Shown(Heading("Seeds"), lambda record: record["_seeds"]))
+    if not validation:
+        note = "These were scored on test images, so no settings may be chosen from them. Set evaluate_on=val."
+        return Table.of("tuning-on-test", "A grid that was scored on test images", [note], frame, view)
+    edges = [f"{search.name} ({', '.join(search.edges)}) on {search.place}" for search in found if search.edges]
+    notes = [
+        f"Accuracy on validation images. Bold is a method's best {FINAL}, which best.toml holds.",
+        f"The best lies at the grid's edge, so a wider one may do better, for {'; '.join(edges)}." * bool(edges),
+    ]
+    return Table.of("tuning", "Tuning on validation images", notes, frame, view)

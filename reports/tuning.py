@@ -1,0 +1,117 @@
+"""Grids of settings: their points, the best of each, and a suite file that asks for the best."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+import tomli_w
+
+from acmap.benchmarks.results import Run, Trial
+from acmap.reports.naming import column_title, value_order
+from acmap.reports.pivot import Cell, Grid
+
+_ONLY_FOR_TUNING = ("evaluate_on", "val_share", "protocol.evaluate_on", "protocol.val_share")
+
+
+def trial_of(cell: Cell) -> Trial:
+    assert cell.run.trial
+    return cell.run.trial
+
+
+@dataclass
+class Search:
+    """One method entry on one dataset, split and backbone. Without a grid it has one point."""
+
+    place: str
+    points: list[Cell] = field(default_factory=list)  # in the order of their values
+
+    @property
+    def keys(self) -> list[str]:
+        return list(trial_of(self.points[0]).grid)
+
+    @property
+    def name(self) -> str:
+        return trial_of(self.points[0]).entry
+
+    @property
+    def is_validation(self) -> bool:
+        return self.points[0].run.is_validation
+
+    @property
+    def best(self) -> Cell:
+        return max(self.points, key=lambda cell: cell.merit)
+
+    def along(self, key: str) -> list[Cell]:
+        """The points that have the best one's values for all other keys."""
+        best = trial_of(self.best).grid
+        return [cell for cell in self.points if {**trial_of(cell).grid, key: best[key]} == best]
+
+    @property
+    def edges(self) -> list[str]:
+        """The keys whose best value is the least or the greatest of three or more numbers."""
+        lines = {key: self.along(key) for key in self.keys if value_order(trial_of(self.best).grid[key])[0] == 0}
+        return [key for key, line in lines.items() if len(line) > 2 and self.best in (line[0], line[-1])]
+
+
+def searches(grid: Grid) -> list[Search]:
+    found: dict[str, Search] = {}
+    for column in grid.columns:
+        for cell in column.cells.values():
+            if trial := (run := cell.run).trial:
+                fixed = {k: v for k, v in {**run.protocol, **trial.settings}.items() if k not in trial.grid}
+                data = run.dataset.fingerprint, run.split, run.backbone.fingerprint
+                key = json.dumps([data, trial.entry, run.method.code, list(trial.grid), fixed], sort_keys=True)
+                place = column_title(run) if trial.grid.keys() & run.protocol.keys() else column.title
+                found.setdefault(key, Search(place)).points.append(cell)
+    for search in found.values():
+        search.points.sort(key=lambda cell: [value_order(value) for value in trial_of(cell).grid.values()])
+    return list(found.values())
+
+
+def best_suite(grid: Grid) -> str | None:
+    """Each entry that ran on validation images, at its best settings, to sweep on the test images."""
+    tuned = [search for search in searches(grid) if search.is_validation and search.best.results]
+    if not any(search.keys for search in tuned):
+        return None
+    best = [(search.best.run, trial_of(search.best)) for search in tuned]
+    splits: dict[str, dict[str, None]] = {}
+    for run, trial in best:
+        splits.setdefault(trial.dataset_source, {})[run.split] = None
+    backbones = list({(run.backbone.name, run.backbone.label): run.backbone for run, _ in best}.values())
+    common, entries = _common_settings(best), []
+    for run, trial in best:
+        own = {key: value for key, value in trial.settings.items() if key not in (*common, *_ONLY_FOR_TUNING)}
+        entry = {
+            "name": trial.method_source,
+            "label": trial.label,
+            "datasets": [trial.dataset_source] * (len(splits) > 1),
+            "splits": [run.split] * (len(splits[trial.dataset_source]) > 1),
+            "backbones": [run.backbone.label or run.backbone.name] * (len(backbones) > 1),
+            "settings": _typeable(own),
+        }
+        entries.append({key: value for key, value in entry.items() if value})
+    suite = {
+        "seeds": sorted({seed for search in tuned for seed in search.best.planned_seeds}),
+        "backbones": [{"name": each.name} | ({"label": each.label} if each.label else {}) for each in backbones],
+        "datasets": [{"name": name, "splits": list(its)} for name, its in splits.items()],
+        "methods": entries,
+        "settings": _typeable(common),
+    }
+    return "# The settings with the best final accuracy on validation images.\n" + tomli_w.dumps(suite)
+
+
+def _common_settings(best: list[tuple[Run, Trial]]) -> dict[str, Any]:
+    """Those that mean the same at the top of a suite: all that they would reach were given them."""
+    given = {key: value for _, trial in best for key, value in trial.settings.items() if key not in _ONLY_FOR_TUNING}
+    common = {}
+    for key, value in given.items():
+        owners = [trial for run, trial in best if key in run.method.settings]
+        is_ambiguous = "." in key or (owners and any(key in run.protocol for run, _ in best))
+        reached = owners or [trial for _, trial in best]
+        if not is_ambiguous and len(reached) > 1 and all(trial.settings.get(key, ...) == value for trial in reached):
+            common[key] = value
+    return common
+
+
+def _typeable(settings: dict[str, Any]) -> dict[str, Any]:
+    return {key: "none" if value is None else value for key, value in settings.items()}

@@ -1,0 +1,132 @@
+"""Training that a method owns: its learner, and the backbone as the learner sees it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Literal, get_args
+
+import torch
+from torch import Tensor, nn
+
+from acmap.engine.adapters.adapter import Adapter, TrainableAdapter
+from acmap.engine.protocol import Backend, Pass, Prefix, Read
+
+
+class Vit:
+    """The frozen backbone. Its passes are differentiable, and counted."""
+
+    def __init__(self, engine: Backend) -> None:
+        self._engine = engine
+        self.width, self.depth = engine.width, engine.depth
+        self.class_position = engine.class_position  # the position embedding of the class token
+        self.passes = 0.0
+
+    def __deepcopy__(self, memo: object) -> "Vit":
+        return self
+
+    def __call__(
+        self,
+        pixels: Tensor,
+        *,
+        adapter: Adapter | TrainableAdapter | None = None,
+        tokens: Tensor | None = None,
+        prefixes: Mapping[int, Prefix] | None = None,
+        read: Read = "feature",
+        blocks: int | None = None,
+    ) -> Tensor:
+        """float32 outputs, after the final norm.
+
+        `tokens`, (image, count, width), join the sequence as they are, before the patches. `prefixes` gives, by
+        block, keys and values of (image, length, width) to put before that block's own. `read` is "feature" for
+        (image, width), "prompts" for the outputs of `tokens`, or "tokens" for all. `blocks` stops after that many.
+        """
+        return self.run(pixels, Pass(adapter, tokens, prefixes or {}, read, blocks))
+
+    def run(self, pixels: Tensor, how: Pass) -> Tensor:
+        blocks = self.depth if how.blocks is None else how.blocks
+        self._check(len(pixels), how, blocks)
+        output = self._engine.run(pixels, how)
+        self.passes += len(pixels) * (2 if output.requires_grad else 1) * blocks / self.depth
+        return output
+
+    def _check(self, images: int, how: Pass, blocks: int) -> None:
+        if how.read not in get_args(Read) or (how.read == "prompts" and how.tokens is None):
+            raise ValueError(f'read must be "feature", "tokens", or with tokens given "prompts"; not {how.read!r}.')
+        if not 1 <= blocks <= self.depth or not set(how.prefixes) <= set(range(blocks)):
+            raise ValueError(f"The backbone has blocks 0 to {self.depth - 1}, and prefixes must be on those that run.")
+        for part in (how.tokens, *(part for prefix in how.prefixes.values() for part in prefix)):
+            if part is not None and (part.dim() != 3 or (len(part), part.shape[2]) != (images, self.width)):
+                wanted = f"(image, length, width) = ({images}, any, {self.width})"
+                raise ValueError(f"Tokens and prefixes must be {wanted}, not {tuple(part.shape)}.")
+
+
+class Backbone(nn.Module):
+    """A private copy of the whole ViT, to train. Call it as `Vit` is called, without an adapter."""
+
+    def __init__(self, model: nn.Module, frozen: Vit) -> None:
+        super().__init__()
+        self.model, self._frozen = model, frozen
+
+    def forward(self, pixels: Tensor, **options: Any) -> Tensor:
+        return self._frozen.run(pixels, Pass(adapter=None, backbone=self.model, **options))
+
+
+class Learner(nn.Module):
+    """A method's own parameters, and how they are trained and used. `bench.fit` and `bench.encode` take it.
+
+    `pixels` are floats, augmented and normalised; `labels` count from 0 within the task.
+    """
+
+    scheduler_interval: Literal["epoch", "step"] = "epoch"
+    learns_from_one_class = True  # False for a loss that then has no gradient, so that no pass is spent on it
+
+    def features(self, vit: Vit, pixels: Tensor) -> Tensor:
+        """A row for each image, for `bench.encode`."""
+        raise NotImplementedError(f"{type(self).__name__} must define features(vit, pixels).")
+
+    def loss(self, vit: Vit, pixels: Tensor, labels: Tensor) -> Tensor:
+        raise NotImplementedError(f"{type(self).__name__} must define loss(vit, pixels, labels).")
+
+    def optimizer(self) -> torch.optim.Optimizer | tuple[torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler]:
+        """A new one for each `fit`, alone or with its scheduler."""
+        raise NotImplementedError(f"{type(self).__name__} must define optimizer().")
+
+    def before_step(self) -> None:
+        """The gradients are there to clip or project."""
+
+    def after_step(self) -> None:
+        """Called without gradients."""
+
+    def cache_key(self) -> Any:
+        """To let runs share its work: JSON-like values that hold all that it depends on besides its `state_dict`."""
+        return None
+
+
+@contextmanager
+def working(learner: nn.Module, device: torch.device, *, training: bool) -> Iterator[None]:
+    """Lend the learner's tensors to the device. A method thus never meets a device that it did not ask for."""
+    modules = [(module, module.training) for module in learner.modules()]
+    homes = [
+        (store, name, value.device)
+        for module, _ in modules
+        for store in (module._parameters, module._buffers, vars(module))
+        for name, value in store.items()
+        if isinstance(value, Tensor) and value.device != device
+    ]
+    for store, name, _ in homes:
+        _move(store, name, device)
+    learner.train(training)
+    try:
+        yield
+    finally:
+        learner.zero_grad()  # An interrupted step's gradients must not reach the next training.
+        for module, was_training in modules:
+            module.training = was_training
+        for store, name, home in homes:
+            _move(store, name, home)
+
+
+def _move(store: dict[str, Any], name: str, device: torch.device) -> None:
+    if isinstance(value := store.get(name), nn.Parameter):
+        value.data = value.data.to(device)
+    elif isinstance(value, Tensor):
+        store[name] = value.to(device)
