@@ -6,8 +6,8 @@ from pathlib import Path
 
 from acmap.datasets.catalogue import CATALOGUE
 from acmap.datasets.images import Dataset
+from acmap.datasets.readers.reading import Reading
 from acmap.datasets.sources import is_present, open_dataset, placeholder, scored_on
-from acmap.datasets.tasks import Reading
 from acmap.engine.backbone.weights import Weights, find_weights, weights_at_hand
 from acmap.support.errors import UserError
 from acmap.support.terminal import log

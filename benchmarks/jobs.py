@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel
 
 from acmap.benchmarks.results import Run
-from acmap.datasets.tasks import Reading
+from acmap.datasets.readers.reading import Reading
 from acmap.engine.settings import Machine
 from acmap.support.documents import Added, Growing, take
 

@@ -20,8 +20,8 @@ from acmap.benchmarks.variants import Resolver, Variant
 from acmap.datasets.splits import Split
 from acmap.datasets.tasks import ordered_names
 from acmap.engine.settings import MATHS_VERSION
+from acmap.methods import paper
 from acmap.methods.catalogue import split_file_source
-from acmap.methods.parts import paper
 from acmap.support.errors import UserError
 from acmap.support.files import digest
 from acmap.support.terminal import log, say_once

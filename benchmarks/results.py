@@ -66,6 +66,10 @@ class Run(Stored):
     planned_at: Annotated[float, Added(was=0)] = 0  # in seconds since 1970
     trial: Annotated[Trial | None, Added()] = None
 
+    def __eq__(self, other: object) -> bool:
+        """When it was planned makes no difference."""
+        return isinstance(other, Run) and {**dict(self), "planned_at": 0} == {**dict(other), "planned_at": 0}
+
     @property
     def is_validation(self) -> bool:
         return self.protocol.get("evaluate_on") == "val"

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, StrictInt, field_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, StrictInt, field_validator
 
 from acmap.datasets.sources import resolve_source, source_name
-from acmap.datasets.splits import Split
+from acmap.datasets.splits import Split, SplitText
 from acmap.engine.backbone.weights import anchor
 from acmap.engine.settings import DEFAULT_SEED, MAX_SEED
 from acmap.methods.catalogue import anchor_method, same_method
-from acmap.methods.parts.paper import PAPER_BACKBONE
+from acmap.methods.paper import PAPER_BACKBONE
 from acmap.support.documents import Typed, read_toml, validate
 from acmap.support.errors import UserError
 from acmap.support.names import squash, unknown
@@ -30,16 +30,8 @@ def _as_entries(value: Any) -> Any:
     return [{"name": entry} if isinstance(entry, str) else entry for entry in _as_list(value)]
 
 
-def _split_name(text: str) -> str:
-    try:
-        return str(Split.parse(text))
-    except UserError as error:
-        raise ValueError(str(error)) from None
-
-
 OneOrMore = BeforeValidator(_as_list)
-SplitName = Annotated[str, AfterValidator(_split_name)]
-Splits = Annotated[list[SplitName], OneOrMore]
+Splits = Annotated[list[SplitText], OneOrMore]
 Names = Annotated[list[str], OneOrMore]
 Number = Annotated[StrictInt, Field(ge=1)]
 Label = Annotated[str, Field(min_length=1, max_length=200)]
@@ -125,6 +117,9 @@ class Suite(Typed):
     drift: DriftEntry | None = None
     _folder: Path = PrivateAttr(default_factory=Path)
     _unchosen: list[MethodEntry] = PrivateAttr(default_factory=list)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Suite) and dict(self) == dict(other)
 
     @property
     def folder(self) -> Path:

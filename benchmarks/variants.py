@@ -9,9 +9,10 @@ from typing import Any
 
 from acmap.benchmarks.inputs import DatasetKey
 from acmap.benchmarks.suite import BackboneEntry, DatasetEntry, MethodEntry, Suite
-from acmap.datasets.tasks import Reading, Selection
+from acmap.datasets.readers.reading import Reading
+from acmap.datasets.tasks import Selection
 from acmap.engine.settings import Encoding, Machine
-from acmap.methods.parts import paper
+from acmap.methods import paper
 from acmap.methods.registry import Registered, find_method
 from acmap.methods.settings import PROTOCOL, Dealer, Dealt, Recipient, dataset_defaults, marks
 from acmap.support.documents import Typed, take
@@ -149,8 +150,8 @@ class Resolver:
         if len(self._unchosen) == len(suite.unchosen):  # Or a key could be that of a method which did not load.
             # Narrowing a suite leaves some of its settings without a method, which is no mistake.
             self._dealer.check(suite.settings, quiet=True)
-            for part in (*suite.datasets, *suite.backbones):
-                Dealer(self._chosen, [Selection, Encoding], self._unchosen).check(part.settings, quiet=True)
+            for settings in [each.settings for each in suite.datasets] + [each.settings for each in suite.backbones]:
+                Dealer(self._chosen, [Selection, Encoding], self._unchosen).check(settings, quiet=True)
         for entry, recipient in zip(suite.methods, self._chosen, strict=True):
             Dealer([recipient], [Selection, Encoding]).check({**entry.settings, **entry.grid})
 

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from acmap.datasets.readers.unread import refuse_unread_format
+from acmap.datasets.unread import refuse_unread_format
 from acmap.support.errors import UserError
 from acmap.support.terminal import log, size_text
 

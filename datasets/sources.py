@@ -10,9 +10,9 @@ from acmap.datasets.catalogue import CATALOGUE, DIGITS, NAMES, Entry, known_name
 from acmap.datasets.images import Dataset, FileSample, Sample
 from acmap.datasets.readers.folders import Survey, survey_folder
 from acmap.datasets.readers.packed import find_cifar, load_cifar, load_digits
+from acmap.datasets.readers.reading import Reading
 from acmap.datasets.readers.table_files import TABLE_SUFFIXES
 from acmap.datasets.sampling import hold_out
-from acmap.datasets.tasks import Reading
 from acmap.support.errors import UserError
 from acmap.support.files import existing, remembered_digest, writing_in
 from acmap.support.names import composed, unknown

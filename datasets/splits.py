@@ -2,8 +2,10 @@
 
 import re
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
+from pydantic import AfterValidator
 
 from acmap.support.errors import UserError
 
@@ -36,3 +38,13 @@ class Split:
 
 def class_order(classes: int, seed: int, *, shuffle: bool) -> list[int]:
     return np.random.RandomState(seed).permutation(classes).tolist() if shuffle else list(range(classes))
+
+
+def _split_name(text: str) -> str:
+    try:
+        return str(Split.parse(text))
+    except UserError as error:
+        raise ValueError(str(error)) from None
+
+
+SplitText = Annotated[str, AfterValidator(_split_name)]

@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
-from pydantic import BeforeValidator, ConfigDict, Field, StrictInt, field_validator
+from pydantic import BeforeValidator, Field, StrictInt
 
 from acmap.datasets.class_orders import resolve_order
 from acmap.datasets.images import Dataset, Images, Sample
-from acmap.datasets.readers.patterns import compile_layout
+from acmap.datasets.readers.reading import Reading
 from acmap.datasets.sampling import fixed_partition
 from acmap.datasets.splits import Split, class_order
-from acmap.support.documents import Added, Typed
+from acmap.support.documents import Added
 from acmap.support.errors import UserError
 
 
@@ -24,28 +24,6 @@ def _unlimited(value: Any) -> Any:
 
 NoLimit = BeforeValidator(_unlimited)
 Limit = Annotated[Annotated[int, Field(ge=1)] | None, NoLimit]
-
-
-def _as_tuple(value: Any) -> Any:
-    return (value,) if isinstance(value, str) else value
-
-
-class Reading(Typed):
-    """How files become a dataset."""
-
-    model_config = ConfigDict(coerce_numbers_to_str=True)
-
-    skip_bad_images: bool = False
-    layout: Annotated[str | None, Added()] = None
-    labels: Annotated[tuple[str, ...] | None, BeforeValidator(_as_tuple), Added()] = None
-    label_column: Annotated[str | None, Added()] = None
-    evaluate_on: Annotated[Literal["test", "val"], Added(was="test")] = "test"
-    val_share: Annotated[float, Added(was=0.2)] = Field(0.2, gt=0, lt=1)
-
-    @field_validator("layout")
-    @classmethod
-    def _compiles(cls, layout: str | None) -> str | None:
-        return layout if layout is None or compile_layout(layout) else None
 
 
 class Selection(Reading):

@@ -10,8 +10,8 @@ from acmap.datasets.tasks import NoLimit
 from acmap.engine.adapters.adapter import Adapter
 from acmap.engine.settings import Recipe
 from acmap.engine.task import Inputs, Task
+from acmap.methods import paper
 from acmap.methods.base import Method
-from acmap.methods.parts import paper
 from acmap.methods.parts.heads import WithHead, make_head
 
 

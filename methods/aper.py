@@ -5,10 +5,10 @@ from torch import Tensor
 
 from acmap.engine.adapters.adapter import Adapter
 from acmap.engine.task import Inputs, Task
+from acmap.methods import paper
 from acmap.methods.base import Method
-from acmap.methods.parts import paper
+from acmap.methods.paper import FirstTaskRecipe
 from acmap.methods.parts.heads import WithHead, make_head
-from acmap.methods.parts.paper import FirstTaskRecipe
 
 
 class APER(Method):

@@ -10,10 +10,10 @@ from torch import Tensor
 from acmap.datasets.tasks import Limit
 from acmap.engine.adapters.adapter import Adapter
 from acmap.engine.task import Inputs, Task
+from acmap.methods import paper
 from acmap.methods.acmap import ACMap
 from acmap.methods.acmap_plus import ACMapPlus
 from acmap.methods.base import Method
-from acmap.methods.parts import paper
 from acmap.methods.parts.router import Router
 from acmap.support.documents import Added, take
 

@@ -13,7 +13,7 @@ from acmap.engine.journal import Journal
 from acmap.engine.seeds import derive_seed, seeded_globals
 from acmap.engine.task import Inputs, Task
 from acmap.engine.workbench import Workbench
-from acmap.methods.parts import paper
+from acmap.methods import paper
 from acmap.methods.state import Stateful, pack
 from acmap.support.documents import Typed
 from acmap.support.user_code import code_of

@@ -12,8 +12,8 @@ from torch.nn import functional
 from acmap.engine.adapters.adapter import Adapter
 from acmap.engine.settings import Recipe
 from acmap.engine.task import Inputs, Task
+from acmap.methods import paper
 from acmap.methods.base import Method
-from acmap.methods.parts import paper
 from acmap.methods.parts.heads import HEAD, CosineHead, HeadName, make_head
 from acmap.support.documents import Added
 from acmap.support.terminal import say_once

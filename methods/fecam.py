@@ -11,7 +11,7 @@ from torch.nn import functional
 from acmap.engine.adapters.adapter import Adapter
 from acmap.engine.task import Inputs, Task
 from acmap.methods.base import Method
-from acmap.methods.parts.paper import FirstTaskRecipe
+from acmap.methods.paper import FirstTaskRecipe
 from acmap.methods.parts.statistics import from_upper_triangle, upper_triangle
 
 

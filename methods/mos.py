@@ -1,4 +1,4 @@
-"""MOS: an adapter for each task, drawn toward the earlier ones; an image looks for the adapter that agrees with itself."""
+"""MOS: an adapter for each task, drawn toward the earlier ones; an image seeks the one that agrees with itself."""
 
 from typing import Any, ClassVar
 

@@ -10,9 +10,9 @@ from torch.nn import functional
 
 from acmap.engine.adapters.adapter import Adapter
 from acmap.engine.task import Inputs, Task
+from acmap.methods import paper
 from acmap.methods.base import Method
-from acmap.methods.parts import paper
-from acmap.methods.parts.paper import FirstTaskRecipe
+from acmap.methods.paper import FirstTaskRecipe
 
 _PENALTIES = [10.0**power for power in range(-8, 9)]
 _HELD_OUT_SHARE = 0.2

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from acmap.engine.task import Inputs, Task
+from acmap.methods import paper
 from acmap.methods.base import Method
-from acmap.methods.parts import paper
 from acmap.methods.parts.heads import WithHead, make_head
 
 

@@ -10,7 +10,7 @@ from acmap.benchmarks.results import Run
 from acmap.datasets.catalogue import CATALOGUE
 from acmap.datasets.splits import Split
 from acmap.methods.catalogue import PLACES
-from acmap.methods.parts.paper import ABLATED
+from acmap.methods.paper import ABLATED
 from acmap.support.files import digest
 from acmap.support.names import show_value
 

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from acmap.benchmarks.results import Result, Run, Timed, Timing
-from acmap.methods.parts.paper import ABLATED
+from acmap.engine.settings import Recipe
+from acmap.methods.paper import ABLATED
 from acmap.reports import naming
 from acmap.reports.collect import Collection
 from acmap.reports.published import Quoted
@@ -85,7 +86,7 @@ class Column:
         if not runs:  # Nothing is ever chosen by its test accuracy.
             return [max(cells, key=lambda row: cells[row].merit)] if cells and self.run.is_validation else list(cells)
         usual = runs[reference_row(runs) or next(iter(runs))]
-        return [row for row, run in runs.items() if (run.caption, run.label) == (usual.caption, usual.label)]
+        return [row for row, run in runs.items() if _variant(run) == _variant(usual)]
 
 
 class Grid:
@@ -133,6 +134,16 @@ class Grid:
 
 def _is_point(run: Run) -> bool:
     return bool(run.trial and run.trial.grid and run.label.startswith(f"{run.trial.entry} ["))
+
+
+def _variant(run: Run) -> tuple[object, ...]:
+    """What makes a row a variant of its method. Rows that differ in anything else, such as the rate, are peers."""
+    own = {key: value for key, value in run.method.changed.items() if key not in Recipe.model_fields}
+    return (
+        own,
+        [run.method.settings.get(key, usual) for key, usual in {**naming.USUAL, **ABLATED}.items()],
+        _has_own_label(run),
+    )
 
 
 def _has_own_label(run: Run) -> bool:

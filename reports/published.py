@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, Field
 
-from acmap.benchmarks.suite import SplitName
 from acmap.datasets.readers.table_files import parsings
-from acmap.methods.parts.paper import SPLITS
+from acmap.datasets.splits import SplitText
+from acmap.methods.paper import SPLITS
 from acmap.support.documents import validate
 from acmap.support.errors import UserError
 from acmap.support.names import squash
@@ -31,7 +31,7 @@ Percent = Annotated[Annotated[float, Field(ge=0, le=100)] | None, BeforeValidato
 class Quoted(BaseModel):
     method: str
     dataset: str
-    split: SplitName
+    split: SplitText
     average: Percent = None
     final: Percent = None
     backbone: str = ""

@@ -6,6 +6,8 @@ import torch
 from hypothesis import HealthCheck, settings
 from tiny import save_backbone, write_dataset
 
+from acmap.support.terminal import say_once
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
 )
@@ -30,6 +32,11 @@ def own_environment(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def own_working_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def nothing_said_yet():
+    say_once.cache_clear()
 
 
 def pytest_runtest_setup(item):

@@ -41,15 +41,12 @@ def test_the_wheel_is_whole_and_runs_outside_the_checkout(shapes, backbone):
 
 
 def test_the_public_names():
-    released = {
-        "Adapter",
-        "Method",
-        "Model",
-        "Prediction",
-        "Recipe",
-        "Task",
-        "UserError",
-        "check_method",
-        "load_backbone",
-    }
-    assert {getattr(acmap, name).__name__ for name in acmap.__all__} == released
+    assert [getattr(acmap, name).__name__ for name in acmap.__all__] == acmap.__all__
+    assert {"Method", "Model", "Learner", "ACMap", "run", "sweep", "load_results"} < set(acmap.__all__)
+
+
+def test_windows_is_refused_with_the_way_out():
+    done = subprocess.run(
+        [sys.executable, "-c", "import sys; sys.platform = 'win32'; import acmap"], capture_output=True
+    )
+    assert b"WSL 2" in done.stderr

@@ -15,6 +15,7 @@ from acmap.benchmarks.suite import BUILT_IN_SUITES, load_suite, narrow
 
 V1 = ROOT / "tests" / "data" / "v1"
 PINNED = V1 / "pinned"
+RELEASED_BANK = {"members": "acmap", "new_member_from": "nothing", "route_after": "none"}
 NAMES, RUN_IDS = (json.loads((PINNED / name).read_text()) for name in ("names.json", "run-ids.json"))
 
 
@@ -36,7 +37,7 @@ def test_every_released_name_imports(module):
 )
 def test_run_ids_of_the_built_in_suites(path, monkeypatch):
     monkeypatch.setattr(inputs, "weights_at_hand", lambda _: None)
-    plan = make_plan(narrow(load_suite(path), seeds=[1993]), {}, Path("data"), Path("cache"), download=False)
+    plan = make_plan(narrow(load_suite(path), seeds=[1993]), RELEASED_BANK, Path("data"), Path("cache"), download=False)
     assert [item.id for item in plan.items] == RUN_IDS[path.stem]
 
 

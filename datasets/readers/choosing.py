@@ -9,10 +9,10 @@ from acmap.datasets.readers.image_index import ImageIndex
 from acmap.datasets.readers.label_tables import LabelTable, NoLabelsError, read_table
 from acmap.datasets.readers.layout import read_folders
 from acmap.datasets.readers.patterns import read_pattern
+from acmap.datasets.readers.reading import Reading
 from acmap.datasets.readers.table_files import TABLE_SUFFIXES
-from acmap.datasets.readers.unread import refuse_unread_format
 from acmap.datasets.readers.walking import entries
-from acmap.datasets.tasks import Reading
+from acmap.datasets.unread import refuse_unread_format
 from acmap.support.errors import UserError, bullet_list
 from acmap.support.names import composed
 

@@ -9,8 +9,8 @@ from acmap.datasets.readers.arrangement import ByClass, Layout
 from acmap.datasets.readers.checking import check_images
 from acmap.datasets.readers.choosing import arrange
 from acmap.datasets.readers.layout import UNUSED_FOLDERS
+from acmap.datasets.readers.reading import Reading
 from acmap.datasets.sampling import hold_out
-from acmap.datasets.tasks import Reading
 from acmap.support.errors import UserError, bullet_list
 
 TEST_SHARE = 0.2

@@ -16,8 +16,8 @@ from acmap.datasets.archives import is_archive, require_folder_or_archive, unpac
 from acmap.datasets.decoding import BadImageError, as_viewed, decode
 from acmap.datasets.images import FileSample, Sample
 from acmap.datasets.readers.folders import survey_folder
+from acmap.datasets.readers.reading import Reading
 from acmap.datasets.readers.walking import walk_images
-from acmap.datasets.tasks import Reading
 from acmap.support.errors import UserError, bullet_list
 from acmap.support.files import file_digest
 from acmap.support.names import composed

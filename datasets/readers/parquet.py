@@ -1,4 +1,4 @@
-"""Parquet tables, whose images may lie inside them. Those are streamed, once, into a file that can be read in pieces."""
+"""Parquet tables, whose images may lie inside them. Those are streamed once into a file for random reads."""
 
 import hashlib
 import json

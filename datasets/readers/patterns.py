@@ -15,7 +15,7 @@ _MOST_WILDCARDS = 8
 
 
 def compile_layout(layout: str) -> re.Pattern[str]:
-    """Images may lie at any depth below the last level. That level may also describe their names, as `{class}_*` does."""
+    """Images may lie at any depth below the last level. That level may also match their names: `{class}_*`."""
     text = composed(layout).replace("\\", "/").strip().removeprefix("./").strip("/")
     pieces = _PIECE.split(text)
     wildcards = ["*" if set(piece) == {"*"} else piece for piece in pieces[1::2]]

@@ -14,7 +14,7 @@ from acmap.reports.build import all_tables, build_report
 from acmap.reports.collect import collect
 from acmap.reports.pivot import Grid
 from acmap.reports.tables.accuracy import accuracy_table
-from acmap.reports.tables.table import as_markdown
+from acmap.reports.tables.formats import as_markdown
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "docs" / "results.md"]

@@ -24,7 +24,8 @@ from acmap.reports.pivot import Grid
 from acmap.reports.tables.table import marked
 
 # Okabe and Ito's colours, then Paul Tol's, in the order of the methods. No two neighbours in hue share a marker.
-_PALETTE = "999999 DDCC77 999933 AA7744 882255 56B4E9 009E73 0072B2 CC79A7 44AA99 332288 AA4499 117733 D55E00 CC0022 E69F00 000000"
+_PALETTE = "999999 DDCC77 999933 AA7744 882255 56B4E9 009E73 0072B2 CC79A7 "
+_PALETTE += "44AA99 332288 AA4499 117733 D55E00 CC0022 E69F00 000000"
 COLOURS = {name: f"#{colour}" for name, colour in zip(METHOD_ORDER, cycle(_PALETTE.split()))}
 _OTHER_COLOURS = ("#6F2DBD", "#00A6A6", "#5C4033", "#EE3377", "#555555", "#66AA00")
 _MARKERS = "x<>dhos^PpHX1D*v+"

@@ -135,10 +135,16 @@ def published_table(grid: Grid) -> Table:
                 figures |= {f"{measure}_measured": mean, f"{measure}_published": figure, f"{measure}_difference": gap}
             is_doubtful = run.caption == published.DOUBTFUL_CAPTION
             about = {"seeds": len(cell.results), "source": printed.source, "departures": run.method.departures}
-            shown = {"_table": printed.table + " †" * is_doubtful, "_seeds": seed_count(cell)}
+            shown = {
+                "_table": printed.table + " †" * is_doubtful,
+                "_seeds": seed_count(cell),
+                "_title": run.method.title,
+            }
             records.append(_record(column, row, published_table=printed.table, **figures, **about, **shown))
             notes[f"{printed.table} table: {printed.source}."] = notes[published.DOUBT * is_doubtful] = None
-    notes |= dict.fromkeys(f"{r['method'].partition(' (')[0]}: {r['departures']}" for r in records if r["departures"])
+    notes |= dict.fromkeys(
+        f"{r['_title']}, unlike its authors' code: {r['departures']}" for r in records if r["departures"]
+    )
 
     def figure_in(key: str, absent: str, record: Record) -> str:
         return absent if record[key] is None else number(record[key], signed=key.endswith("difference"))
@@ -150,7 +156,7 @@ def published_table(grid: Grid) -> Table:
                 Shown(Heading(name, measure.capitalize()), partial(figure_in, f"{measure}_{name.lower()}", absent))
             )
     said = [
-        "Published figures are as printed; ACMap's are means of five runs. Our departures from the authors' code follow the sources.",
+        "Published figures are as printed; ACMap's are means of five runs.",
         *notes,
     ]
     none = [

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from acmap.engine.settings import Recipe
-from acmap.methods.parts.paper import ABLATED
+from acmap.methods.paper import ABLATED
 from acmap.reports.naming import USUAL, backbone_name
 from acmap.reports.pivot import Cell, Column
 from acmap.support.names import show_value

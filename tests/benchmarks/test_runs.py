@@ -166,7 +166,7 @@ def test_a_failed_run_exits_1_and_names_its_log(shapes, backbone, tmp_path):
     assert "no luck" in ended.err and log.name in ended.err and "Traceback" in log.read_text()
 
 
-@pytest.mark.parametrize(("classes", "split", "tasks"), [(1, "B0-Inc1", 1), (3, "B0-Inc1", 3), (11, "B7-Inc3", 3)])
+@pytest.mark.parametrize(("classes", "split", "tasks"), [(2, "B0-Inc2", 1), (3, "B0-Inc1", 3), (11, "B7-Inc3", 3)])
 @pytest.mark.parametrize("method", BUILT_IN)
 def test_few_classes_with_one_image_each(tmp_path, backbone, method, classes, split, tasks):
     data = write_dataset(tmp_path / "few", classes, train=1, test=1)

@@ -1,17 +1,31 @@
 """Sweeps on a real SLURM without accounting."""
 
+import os
 import shutil
 from pathlib import Path
 
 import psutil
 import pytest
-from commands import FOUR, ROOT, acmap, numbers_in, refusal, states_in, wait_until, work_here, write_suite
+from commands import (
+    FOUR,
+    ROOT,
+    acmap,
+    numbers_in,
+    refusal,
+    results_in,
+    set_flags,
+    states_in,
+    wait_until,
+    work_here,
+    write_suite,
+)
 from one_node_slurm import one_node_slurm, queue_is_empty, slurm
 from tiny import write_dataset
 from user_methods import UserFile
 
 from acmap.benchmarks.output import Folder
 from acmap.cli.full_benchmark import sweep_arguments
+from acmap.methods.registry import BUILT_IN
 
 pytestmark = pytest.mark.slurm
 
@@ -144,3 +158,99 @@ def test_nothing_is_submitted_with_a_bad_setting_or_folder(shapes, backbone):
 
 def test_full_benchmark_chooses_the_paper_suite_on_slurm():
     assert sweep_arguments(["--seed", "1"]) == ["sweep", "paper", "--cluster", "slurm", "--seed", "1"]
+
+
+@pytest.fixture
+def site(tmp_path, monkeypatch):
+    """Puts a command in front of SLURM's own, which refuses when a shell test of its arguments holds."""
+    (folder := tmp_path / "site").mkdir()
+    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+
+    def refusing(command, test):
+        real = shutil.which(command, path=os.environ["PATH"].partition(":")[2])
+        (folder / command).write_text(
+            f'#!/bin/sh\nif {test}; then echo "against the rules" >&2; exit 1; fi\nexec {real} "$@"\n'
+        )
+        (folder / command).chmod(0o755)
+
+    return refusing
+
+
+def test_a_site_that_checks_wckeys_demands_ntasks_and_forbids_memory_and_srun(shapes, backbone, site, mine):
+    site("sbatch", 'grep -qE "^#SBATCH --(mem|wckey=submitit)|^srun" "$1" || ! grep -q "ntasks=1" "$1"')
+    site("srun", "true")
+    write_suite("suite.toml", backbone, [shapes], [mine["Gated"]])
+    assert "against the rules" in refusal("sweep", "suite.toml", "--cluster", "slurm")
+    rules = ["--slurm", "memory=none", "--slurm", "use_srun=false", "--no-report"]
+    assert "#SBATCH --wckey=ours" in acmap("sweep", "suite.toml", "--dry-run", *rules, "--slurm", "wckey=ours").out
+    mine.hold.touch()
+    submit(*rules)
+    slurm("scancel", "--batch", "--signal=USR2", job := held_job(mine))  # as SLURM does before the time limit
+    wait_until(lambda: "Restarts=1" in slurm("scontrol", "show", "job", job))
+    mine.hold.unlink()
+    assert submit(*rules, "--wait")["unfinished"] == 0 and len(numbers_in("out")) == 1
+
+
+HELD = ["--slurm", "sbatch.hold=true"]
+
+
+def test_a_limit_on_queued_jobs(shapes, backbone):
+    write_suite("suite.toml", backbone, [shapes], ["simplecil"], seeds=list(range(7)))
+    assert submit("--slurm", "max_queued=3", *HELD)["jobs"] == 7 and len(slurm("squeue", "-h", "-r").splitlines()) == 3
+    assert "max_queued = 3" in refusal("sweep", "suite.toml", "--slurm", "max_queued=3", "--out", "other")
+    slurm("scontrol", "release", slurm("squeue", "-h", "-o", "%F").replace("\n", ","))
+    wait_until(queue_is_empty)
+    assert len(numbers_in("out")) == 7 and Path("out/report/index.html").exists()
+
+
+def test_jobs_that_share_a_device_are_one_slurm_job(shapes, backbone):
+    write_suite("suite.toml", backbone, [shapes], ["simplecil"], {"jobs_per_device": 2}, seeds=[1, 2])
+    submit("--wait", "--no-report")
+    assert len({job.slurm_id for job in Folder(Path("out")).jobs()}) == 1
+    assert ["shared by 2" in result["environment"]["hardware"] for result in results_in("out")] == [True] * 2
+
+
+def test_a_sites_variables_neither_beat_the_cluster_file_nor_hide_jobs(shapes, backbone, monkeypatch):
+    write_suite("suite.toml", backbone, [shapes], ["simplecil"])
+    with monkeypatch.context() as patch:
+        for name in ("SBATCH_PARTITION", "SBATCH_JOB_NAME", "SQUEUE_PARTITION", "SCANCEL_PARTITION"):
+            patch.setenv(name, "absent")
+        patch.setenv("SBATCH_TIMELIMIT", "3")
+        assert "invalid partition" in refusal("sweep", "suite.toml", "--cluster", "slurm")
+        options = ["--slurm", "partition=main", "--no-report", *HELD]
+        assert (submit(*options)["jobs"], submit(*options)["jobs"]) == (1, 0)
+        assert "TimeLimit=00:10:00" in slurm("scontrol", "show", "job", Folder(Path("out")).jobs()[-1].slurm_id)
+        assert "Cancelled 1" in acmap("cancel", "out").out
+    wait_until(queue_is_empty, 30)
+
+
+def test_a_copy_of_a_folder_has_jobs_of_its_own(shapes, backbone):
+    write_suite("suite.toml", backbone, [shapes], ["simplecil"], seeds=[1, 2])
+    submit("--no-report", *HELD)
+    for copy in ("copy", "other"):
+        shutil.copytree("out", copy)
+    assert "Nothing is running" in acmap("cancel", "other").out
+    assert submit("--no-report", *HELD, out="copy")["jobs"] == 2 and "Cancelled 2" in acmap("cancel", "copy").out
+    assert [row["state"] for row in states_in("out").values()] == ["waiting"] * 2
+
+
+def test_waiting_ends_with_the_work_though_the_controller_is_silent(shapes, backbone, site):
+    site("squeue", "ls out/progress/*.json")
+    write_suite("suite.toml", backbone, [shapes], ["simplecil"])
+    assert submit("--wait", "--no-report")["unfinished"] == 0
+    shutil.rmtree("out/progress")
+
+
+def test_the_doctor_runs_on_a_node():
+    ended = acmap("doctor", "--cluster", "slurm", "--slurm", "gpus=1")  # The node's GPUs are make-believe.
+    assert ended.code == 2 and "A GPU was asked for" in ended.err and "pip install" in ended.err
+
+
+def test_the_shrunk_rivals_suite_reaches_a_report(shapes, backbone):
+    shrunk = ["--dataset", shapes, "--split", "B0-Inc4", "--seed", "1", "--backbone", backbone]
+    shrunk += set_flags(lr=0.01, projection=64, align_epochs=1)
+    assert acmap("sweep", "rivals", "--cluster", "slurm", *shrunk).code == 0
+    wait_until(queue_is_empty)
+    rows = Path("out/rivals/report/tables/main.md").read_text()
+    assert all(kind.title in rows for name, kind in BUILT_IN.items() if name not in ("acmap-plus", "acmap-bank"))
+    assert "missing" not in rows and "Joint ‡" in rows

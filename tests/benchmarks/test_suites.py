@@ -5,19 +5,22 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from commands import acmap, plan_of, refusal, toml, write_suite
+from commands import acmap, plan_of, refusal, toml, work_here, write_suite
 from hypothesis import given
 from hypothesis import strategies as st
 
 from acmap import UserError
 from acmap.benchmarks import inputs
+from acmap.benchmarks.estimate import estimate
 from acmap.benchmarks.execution.slurm.cluster import Cluster, load_cluster
+from acmap.benchmarks.output import Folder
 from acmap.benchmarks.plan import make_plan
 from acmap.benchmarks.suite import BUILT_IN_SUITES, Suite, load_suite, narrow
 from acmap.datasets.catalogue import CATALOGUE
 from acmap.datasets.sources import placeholder
 from acmap.engine.backbone.weights import Weights
-from acmap.methods.parts.paper import PAPER_BACKBONE
+from acmap.methods.paper import PAPER_BACKBONE
+from acmap.methods.registry import BUILT_IN
 from acmap.reports.published import published_accuracies
 
 
@@ -54,7 +57,7 @@ def test_the_paper_suite_has_the_papers_cells_and_settings():
 def test_extended_adds_to_the_paper_suite():
     paper, extended = ({run.id: run for run in runs_of(dry_plan(name, seeds=[1]))} for name in ("paper", "extended"))
     added = {run.label for name, run in extended.items() if name not in paper}
-    assert paper.keys() < extended.keys() and {"RanPAC", "SimpleCIL (whitened)", "ACMap-Bank (L=10)"} < added
+    assert paper.keys() < extended.keys() and {"RanPAC", "SimpleCIL (whitened)", "ACMap-Bank"} < added
 
 
 def test_narrowing_and_adding_a_split():
@@ -191,6 +194,8 @@ def test_times_as_sbatch_reads_them(written, minutes):
         ({"partition": "a\nrm x"}, "one line"),
         ({"sbatch.array": "1-5"}, "set by acmap"),
         ({"sbatch.cpus-per-task": "4"}, "as the key 'cpus'"),
+        ({"sbatch.mail-type": ["END"]}, "sbatch: mail-type takes true, false, a number or one line"),
+        ({"ntasks": 2}, "one task"),
         ({"time": 1}, "signal_seconds"),
         ({"gpus": 4}, "one GPU"),
     ],
@@ -198,3 +203,39 @@ def test_times_as_sbatch_reads_them(written, minutes):
 def test_mistakes_in_cluster_settings(flags, message):
     with pytest.raises(UserError, match=message):
         load_cluster(None, flags)
+
+
+def test_the_rivals_suite_holds_the_papers_and_every_method_is_counted():
+    paper, rivals = ({run.id: run for run in runs_of(dry_plan(name, seeds=[1]))} for name in ("paper", "rivals"))
+    assert paper.keys() < rivals.keys()
+    assert {run.method.name for run in rivals.values()} == BUILT_IN.keys() - {"acmap-plus", "acmap-bank"}
+    plan = dry_plan("rivals", seeds=[1], datasets=["vtab"])
+    counted = estimate(plan, plan.items)
+    first_of_each = {item.run.method.name: counted.passes[item.id] for item in reversed(plan.items)}
+    assert not counted.unknown and [name for name, passes in first_of_each.items() if not passes] == ["fecam"]  # APER's
+
+
+def test_counted_passes_are_those_spent_on_uneven_classes(own_shapes, backbone):
+    for number in range(4):
+        for file in sorted((own_shapes / "train" / f"class0{number}").iterdir())[: number + 1]:
+            file.unlink()
+    exact = [name for name, kind in BUILT_IN.items() if kind.plan == "exact"]
+    plan = work_here(
+        write_suite(
+            "suite.toml",
+            backbone,
+            [own_shapes],
+            exact,
+            {"lr": 0.01, "projection": 8, "align_epochs": 1},
+            seeds=[1, 3],
+            splits=["B0-Inc4"],
+        )
+    )
+    spent = {item.id: Folder(Path("out")).progress(item).spent_passes for item in plan.items}
+    assert estimate(plan, plan.items).passes == spent
+
+
+def test_acmap_methods_lists_papers_costs_and_proofs():
+    rows = acmap("methods", "--json").json
+    assert [row["name"] for row in rows] == list(BUILT_IN) and "not exemplar-free" in acmap("methods").out
+    assert all(row["citation"] and row["passes"] and row["verified"] for row in rows)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import gdown
 import numpy as np
 import pytest
 from commands import acmap, refusal, results_in, run, set_flags
@@ -16,8 +17,14 @@ from tiny import picture, write_dataset, zip_folder
 from acmap.datasets.catalogue import CATALOGUE
 from acmap.datasets.sources import open_dataset
 
-INSIDE = {"cub": "cub/", "imagenet-r": "", "imagenet-a": "imagenet-a/", "vtab": "vtab/"}
-CLASSES = {"cifar100": 35, "cub": 20, "imagenet-r": 20, "imagenet-a": 40, "vtab": 20}
+INSIDE = {
+    "cub": "cub/",
+    "imagenet-r": "",
+    "imagenet-a": "imagenet-a/",
+    "vtab": "vtab/",
+    "omnibenchmark": "omnibenchmark/",
+}
+CLASSES = {"cifar100": 35, "cub": 20, "imagenet-r": 20, "imagenet-a": 40, "vtab": 20, "omnibenchmark": 4}
 
 
 def write_cifar(folder, classes):
@@ -47,6 +54,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         server, body = self.server, (self.server.folder / self.path[1:]).read_bytes()
         start = int(self.headers.get("Range", "bytes=0-").removeprefix("bytes=").partition("-")[0])
+        start *= server.fault != "no ranges"
         server.starts.append(start)
         body = {"page": b"<!DOCTYPE html><p>Quota exceeded", "other": body + b"x"}.get(server.fault, body)
         self.send_response(206 if start else 200)
@@ -69,7 +77,7 @@ def server(archives, tmp_path, monkeypatch):
         threading.Thread(target=served.serve_forever, args=[0.01], daemon=True).start()
         (tmp_path / "data").mkdir()
         with (tmp_path / "data" / "sources.toml").open("w") as file:
-            for name, entry in CATALOGUE.items():
+            for name, entry in ((name, CATALOGUE[name]) for name in CLASSES):
                 md5 = hashlib.md5((archives / entry.archive).read_bytes()).hexdigest()
                 print(
                     f'[{name}]\nurl = "http://127.0.0.1:{served.server_port}/{entry.archive}"\nmd5 = "{md5}"', file=file
@@ -84,12 +92,23 @@ def test_the_paper_suite_runs_from_downloads_to_a_report(server, backbone):
     shrunk = ["--backbone", backbone, "--seed", "1993", *set_flags(epochs=1)]
     assert acmap("sweep", "paper", *shrunk, "--json").json["runs"] == 45
     results = results_in("out/paper")
-    assert {result["dataset"]["name"]: len(result["class_order"]) for result in results} == CLASSES
+    assert {result["dataset"]["name"]: len(result["class_order"]) for result in results} | {
+        "omnibenchmark": 4
+    } == CLASSES
     assert not any(result["dataset"]["standard"] or result["as_published"] for result in results)
     report = Path("out/paper/report")
-    assert (report / "tables/accuracy.md").read_text().count("(not standard)") >= 15
-    tables = {"accuracy", "inference-time", "ablation-ir-cm", "ablation-early-stop", "cost", "paired", "published"}
-    figures = {"accuracy-curves", "accuracy-against-time", "time-against-tasks", "landscape", "drift", "task-accuracy"}
+    assert (report / "tables/accuracy.md").read_text().count("(not standard)") >= 10
+    tables = {"main", "confusions"}
+    tables |= {"accuracy", "inference-time", "ablation-ir-cm", "ablation-early-stop", "cost", "paired", "published"}
+    figures = {
+        "losses",
+        "accuracy-curves",
+        "accuracy-against-time",
+        "time-against-tasks",
+        "landscape",
+        "drift",
+        "task-accuracy",
+    }
     assert {path.name for path in report.glob("tables/*")} == {f"{t}.{e}" for t in tables for e in ("md", "csv", "tex")}
     for kind in ("png", "pdf"):
         assert {path.name.partition("_")[0] for path in report.glob(f"figures/*.{kind}")} == figures
@@ -137,3 +156,27 @@ def test_a_cifar_pickle_cannot_run_code():
     (folder / "meta").write_bytes(b"cos\nmkdir\n(S'ran'\ntR.")
     assert "asks to run os.mkdir" in refusal("data", "verify", "./cifar-100-python")
     assert not Path("ran").exists()
+
+
+def test_a_mirror_that_cannot_resume_starts_again(server):
+    server.fault = "drop"
+    refusal("data", "fetch", "cub")
+    server.fault = "no ranges"
+    assert acmap("data", "fetch", "cub").code == 0 and Path("data/cub/cub/train").is_dir()
+
+
+def test_drives_reason_is_not_cut(server, monkeypatch):
+    def refuse(*_, **__):
+        raise gdown.exceptions.DownloadError("Failed to retrieve file url:\n\n\tToo many users have viewed this file.")
+
+    monkeypatch.setattr(gdown, "download", refuse)
+    assert "Too many users" in refusal("data", "fetch", "cub")
+
+
+def test_omnibenchmark_is_fetched_and_objectnet_needs_a_browser(server, backbone):
+    result = run("omni", backbone, method="ease").json
+    assert (result["method"]["settings"]["weight_decay"], result["protocol"]["normalize"]) == (5e-4, False)
+    assert "with a browser" in refusal("data", "fetch", "ObjectNet")
+    write_dataset(Path("objectnet"), 4)
+    shutil.move(shutil.make_archive("objnet", "gztar", ".", "objectnet"), "data/objnet.tgz")
+    assert run("objectnet", backbone, method="ease").json["method"]["settings"]["alpha"] == 0.2

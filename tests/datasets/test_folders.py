@@ -1,6 +1,7 @@
 """Users' own folders, as they really look."""
 
 import io
+import pickle
 import shutil
 import tarfile
 import tempfile
@@ -11,22 +12,21 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from commands import acmap, numbers, refusal, results_in, run, set_flags, work_here, write_suite
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from tiny import picture, write_classes, write_dataset, zip_folder
+from trees import opened
 
-from acmap import UserError
+from acmap import Model, UserError
 from acmap.datasets import archives, decoding
 from acmap.datasets.decoding import decode
+from acmap.datasets.images import Images
 from acmap.datasets.sources import open_dataset
 
 NAMES = ["=1+1", "a <b> & c_d 5%", "café", "plain", "zoë", "猫"]
-
-
-def opened(path):
-    return open_dataset(str(Path(path).absolute()), Path("data").absolute())
 
 
 def encoded(image, kind="PNG"):
@@ -136,7 +136,12 @@ def test_with_no_split_a_benchmark_holds_images_out_and_learn_uses_all(backbone)
     assert "held out" in ended.err and "held out" in ended.json["dataset"]["notes"][0]
     dataset = opened(flat)
     assert [len(each) for each in dataset.test] == [2, 2, 2] and not set(dataset.test[0]) & set(dataset.train[0])
-    assert "Learned 3" in acmap("learn", "model", flat, "--backbone", backbone, *set_flags()).out
+    acmap("learn", "model", flat, "--backbone", backbone, "--method", "simplecil", "--set", "image_size=16")
+    method = Model("model")._method
+    every = [Images(train + test) for train, test in zip(dataset.train, dataset.test, strict=True)]
+    torch.testing.assert_close(
+        method.prototypes, torch.cat([method.bench.features(each, [None]).mean(0) for each in every])
+    )
 
 
 @pytest.mark.parametrize(
@@ -243,9 +248,14 @@ def test_a_bad_archive_is_refused_and_leaves_nothing(shapes, monkeypatch, tmp_pa
     assert not list(tmp_path.glob("data/*/*")) and not list(tmp_path.rglob("*.png"))
 
 
-def test_images_are_held_as_references(shapes):
-    sample = opened(shapes).train[0][0]
-    assert all(isinstance(getattr(sample, name), str | bool) for name in sample.__slots__)
+def test_images_are_held_as_references():
+    def bytes_held(side):
+        for number in range(8):
+            Path(f"{side:03}/{number % 2}").mkdir(parents=True, exist_ok=True)
+            picture(0, number, side).save(f"{side:03}/{number % 2}/{number}.png")
+        return len(pickle.dumps(opened(f"{side:03}")))
+
+    assert bytes_held(256) == bytes_held(16)
 
 
 PARTS = st.sampled_from(["train", "Test", "val", "a", "A", "é", "e\u0301", ".x", "__MACOSX", "b.png", " ", "\udcff"])

@@ -13,10 +13,13 @@ from torchvision import transforms
 from acmap.datasets.transforms import Augmentation, Framing, stack
 from acmap.engine import devices
 from acmap.engine import torch_engine as engine_module
+from acmap.engine.backbone import frozen
+from acmap.engine.backbone.frozen import FrozenLinear
 from acmap.engine.loading import Feeder
 from acmap.engine.settings import Encoding, Recipe
 from acmap.engine.task import Task
 from acmap.engine.training import training_orders
+from acmap.support.terminal import show_messages
 
 
 @pytest.fixture(scope="module")
@@ -39,10 +42,11 @@ def test_features_are_those_of_the_stock_forward_under_peft(tasks, tmp_path, kin
 def test_adapters_share_decoding_and_the_first_block(tasks, monkeypatch):
     engine, calls = make_engine(), []
     adapters = trained("ease", tasks, engine=engine).adapters
-    engine.vit.blocks[0].attn.register_forward_hook(lambda *_: calls.append("block"))
+    engine._frozen.blocks[0].attn.proj.register_forward_hook(lambda *_: calls.append("block"))
     monkeypatch.setattr("acmap.datasets.images.decode", lambda *_, **__: calls.append("decode") or picture(0, 0))
     engine.encode(tasks[0].test.images, adapters)
-    assert calls == ["decode"] * 8 + ["block"]
+    engine.encode(tasks[0].test.images, adapters[:1])
+    assert calls == ["decode"] * 8 + ["block", "block"]
 
 
 @pytest.mark.parametrize("size", [(32, 32), (50, 333), (301, 77)])
@@ -125,11 +129,74 @@ def test_stack_is_channels_first():
     assert stack([Image.new("RGB", (2, 1), (1, 2, 3))]).tolist() == [[[[1, 1]], [[2, 2]], [[3, 3]]]]
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-2), ("auto", 0.3)])
-@pytest.mark.parametrize("compiled", [False, True])
-def test_gpu_agrees_with_cpu(tasks, precision, tolerance, compiled):
-    encoding = Encoding(image_size=16, crop_ratio=1, normalize=False, precision=precision)
-    on_gpu = make_engine(encoding=encoding, device="cuda", compile=compiled, workers=2)
-    found, expected = (trained("acmap", tasks, engine=e, dropout=0, lr=0.05) for e in (on_gpu, make_engine()))
-    torch.testing.assert_close(found.prototypes, expected.prototypes, atol=tolerance, rtol=0)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_packed_layer_gives_the_plain_ones_products_and_gradients(dtype):
+    if not torch.backends.mkldnn.is_available() or (
+        dtype == torch.bfloat16 and not torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    ):
+        pytest.skip("needs oneDNN's product in this precision")
+    weight, bias, x = torch.randn(40, 16) / 4, torch.randn(40), torch.randn(3, 5, 16, requires_grad=True)
+    layers = [FrozenLinear(weight, bias, dtype, pack=pack) for pack in (True, False)]
+    found, expected = (
+        [each(x), each.then_gelu(x.detach()), *torch.autograd.grad(each.then_gelu(x).sum(), x)] for each in layers
+    )
+    torch.testing.assert_close(found, expected, rtol=0, atol=1e-5 if dtype == torch.float32 else 0.1)
+
+
+def test_without_the_packed_product_the_plain_one_serves(monkeypatch):
+    monkeypatch.setattr(frozen, "Packed", lambda *_: torch.ops.mkldnn.absent)
+    assert not frozen.packing_pays(130, torch.float32)
+
+
+def test_fast_is_bf16_only_in_hardware_and_auto_says_so_once(monkeypatch, capsys):
+    show_messages()
+    for flags, fast in (("avx2", "fp32"), ("avx2 avx512_bf16", "bf16")):
+        monkeypatch.setattr(devices, "_cpu_info", lambda flags=flags: flags)
+        chosen = [devices.choose_precision(asked, torch.device("cpu")) for asked in ("fast", "auto", "auto", "fp32")]
+        assert chosen == [fast, "fp32", "fp32", "fp32"]
+        assert capsys.readouterr().err.count("precision=fast") == (fast == "bf16")
+
+
+def test_kept_pictures_stay_within_their_bound(tasks):
+    feeder = Feeder(Framing(16, 1), torch.device("cpu"), 0, resize_on_device=False, memory_bytes=5 * 3 * 16 * 16)
+    first, again = (torch.cat(list(feeder.framed(tasks[0].train.images.samples, 4))) for _ in range(2))
+    assert torch.equal(first, again) and feeder.bytes_kept == 5 * 3 * 16 * 16
+
+
+def test_one_small_batch_is_spread_over_all_loaders(tasks, monkeypatch):
+    feeder, sizes = Feeder(Framing(16, 1), torch.device("cpu"), 2, resize_on_device=False), []
+    read = feeder._read
+    monkeypatch.setattr(feeder, "_read", lambda orders: read([o for o in orders if not sizes.append(len(o.samples))]))
+    assert [len(batch) for batch in feeder.framed(tasks[0].train.images.samples, 128)] == [12] and sizes == [6, 6]
+
+
+def test_more_than_eight_kinds_of_pass_are_all_compiled(tasks, monkeypatch):
+    graphs = []
+    monkeypatch.setattr(
+        engine_module, "_compile", lambda f: torch.compile(f, backend=lambda graph, _: graphs.append(graph) or graph)
+    )
+    torch._dynamo.reset()
+    engine, limit = make_engine(make_vit(depth=1), compile=True), torch._dynamo.config.cache_size_limit
+    for rank in range(1, 11):
+        engine.encode(engine.decode(tasks[0].test.images), [engine.initial_adapter(Recipe(rank=rank), 0)])
+    assert len(graphs) >= 10 and torch._dynamo.config.cache_size_limit == limit
+
+
+@pytest.mark.parametrize(
+    "path", [pytest.param("emulated"), *(pytest.param(p, marks=pytest.mark.gpu) for p in ("plain", "compiled"))]
+)
+@pytest.mark.parametrize("precision", ["fp32", "fast"])
+@pytest.mark.parametrize("name", ["acmap", "ranpac", "coda-prompt", "slca"])
+def test_a_faster_path_agrees_with_fp32_on_the_cpu(tasks, monkeypatch, name, precision, path):
+    """The error is held against what training changed, so a lost adapter or prompt cannot pass."""
+    options = {"dropout": 0, "lr": 0.3 if name in ("acmap", "ranpac") else 0.01, "align_epochs": 0}
+    expected, idle = (
+        trained(name, tasks[:2], **options | more).score(tasks[0].test.images) for more in ({}, {"lr": 1e-9})
+    )
+    monkeypatch.setattr(devices, "has_bf16", lambda _: True)
+    machine = {} if path == "emulated" else {"device": "cuda", "compile": path == "compiled", "workers": 2}
+    engine = make_engine(
+        encoding=Encoding(image_size=16, crop_ratio=1, normalize=False, precision=precision), **machine
+    )
+    found = trained(name, tasks[:2], engine=engine, **options).score(tasks[0].test.images).cpu()
+    assert (found - expected).norm() < (0.01 if precision == "fp32" else 0.3) * (idle - expected).norm()

@@ -24,9 +24,11 @@ from acmap.support.documents import take
 SETTINGS = {"image_size": 16, "epochs": 2, "batch_size": 8, "rank": 4, "lr": 0.3, "min_crop_area": 0.7}
 
 
-def make_vit(seed=0):
+def make_vit(seed=0, **options):
     torch.manual_seed(seed)
-    vit = VisionTransformer(img_size=16, patch_size=4, embed_dim=24, depth=3, num_heads=3, num_classes=0)
+    vit = VisionTransformer(
+        img_size=16, patch_size=4, embed_dim=24, num_heads=3, num_classes=0, **{"depth": 3, **options}
+    )
     for parameter in vit.parameters():
         if parameter.dim() == 2:
             torch.nn.init.normal_(parameter, std=0.15)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 _SOURCE = '''
-import os, signal, time
+import os, queue, signal, threading, time
 from pathlib import Path
 from acmap.methods.acmap import ACMap
 
@@ -28,6 +28,17 @@ class Raises(ACMap):
         if task.index == 1 and not (HERE / "mended").exists():
             raise RuntimeError("no luck")
         super().learn(task)
+
+
+class Vanishes(ACMap):
+    def learn(self, task):
+        os._exit(0)
+
+
+class LeavesAThread(ACMap):
+    def setup(self):
+        super().setup()
+        threading.Thread(target=queue.Queue().get).start()
 
 
 class Dies(ACMap):

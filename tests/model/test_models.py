@@ -3,6 +3,8 @@
 import csv
 import io
 import json
+import os
+import re
 import shutil
 import subprocess
 import sys
@@ -23,7 +25,8 @@ from acmap.methods.registry import BUILT_IN
 from acmap.model import storage as model_files
 
 LESSONS = [["ant", "bee", "cat"], ["=dog", "élan"], ["fox"]]
-VARIANTS = [(name, {}) for name in BUILT_IN] + [("acmap-bank", {"max_gap": -9, "head": "whitened", "adapter": "lora"})]
+VARIANTS = [(name, {"lr": 0.01}) for name, kind in BUILT_IN.items() if not kind.keeps_images]
+VARIANTS += [("acmap-bank", {"max_gap": -9, "head": "whitened", "adapter": "lora"})]
 
 
 def lesson(number):
@@ -109,7 +112,13 @@ def test_predicting_streams(model):
 def test_the_folder_holds_json_and_safetensors_and_does_not_grow_with_images(model, backbone):
     Model("larger", backbone=backbone, settings=SETTINGS).learn(write_classes(Path("many"), LESSONS[0], 40))
     small, large = ([path for path in Path(name).rglob("[!.]*") if path.is_file()] for name in ("model", "larger"))
-    assert {path.suffix for path in small} == {".json", ".safetensors"}
+    names = {re.sub("-[0-9a-f]{8}", "", str(path.relative_to("model"))) for path in small}
+    assert names == {
+        "model.json",
+        "state-1.safetensors",
+        "adapter/adapter_config.json",
+        "adapter/adapter_model.safetensors",
+    }
     assert sum(path.stat().st_size for path in small) == sum(path.stat().st_size for path in large)
 
 
@@ -171,3 +180,54 @@ def test_a_model_never_runs_a_file_that_it_only_names(backbone, questions, tmp_p
     description = json.loads(Path("model/model.json").read_text())
     Path("model/model.json").write_text(json.dumps({**description, "method": method, "method_is_file": False}))
     assert "--method" in refusal("predict", "model", questions)
+
+
+def test_an_open_model_follows_another_process(model, questions):
+    opened = Model("model")
+    model.learn(lesson(1))
+    assert answers(opened, questions) == answers(model, questions) and len(opened.classes) == 5
+
+
+def test_a_state_without_its_description_is_never_removed(model, backbone):
+    Path("model/model.json").unlink()
+    shutil.rmtree("model/adapter")
+    [state] = Path("model").glob("state-*")
+    assert "no model.json" in refusal("learn", "model", lesson(1), "--backbone", backbone, *set_flags())
+    assert state.exists()
+
+
+@pytest.mark.parametrize(("old", "new"), [(',"bee"', ""), ('["ant",', '["ant"],['), ('"acmap"', '"ease"')])
+def test_a_description_that_disagrees_with_its_state(model, questions, old, new):
+    Path("model/model.json").write_text(before := Path("model/model.json").read_text().replace(old, new))
+    assert "model" in refusal("predict", "model", questions) and "model" in refusal("learn", "model", lesson(1))
+    assert Path("model/model.json").read_text() == before
+
+
+def test_every_file_follows_the_umask(backbone):
+    usual = os.umask(0o027)
+    try:
+        Model("model", backbone=backbone, settings=SETTINGS).learn(lesson(0))
+    finally:
+        os.umask(usual)
+    assert {path.stat().st_mode & 0o777 for path in Path("model").rglob("[!.]*.*")} == {0o640}
+
+
+def test_too_little_memory_is_said_plainly(model, monkeypatch):
+    monkeypatch.setattr("acmap.engine.torch_engine.Engine.train", lambda *_: torch.empty(2**50))
+    assert "too little memory" in refusal("learn", "model", lesson(1)) and len(Model("model").classes) == 3
+
+
+def test_a_home_that_cannot_be_written_in(backbone, shapes, monkeypatch):
+    Path("home").touch()  # A file in its place stops root too.
+    monkeypatch.setenv("XDG_CACHE_HOME", str(Path("home").absolute()))
+    assert acmap("learn", "model", shapes, "--backbone", backbone, *set_flags()).code == 0
+    assert "XDG_CACHE_HOME" in refusal("data", "verify", "digits")
+    assert "Cannot write in" in refusal("learn", "home/model", shapes, "--backbone", backbone, *set_flags())
+
+
+def test_a_bound_that_keeps_images_is_no_model(backbone):
+    assert "keeps old images" in refusal("learn", "model", lesson(0), "--backbone", backbone, "--method", "joint")
+
+
+def test_a_lesson_of_one_class_says_that_it_trains_nothing(model):
+    assert "trains nothing" in acmap("learn", "model", lesson(2)).err

@@ -5,19 +5,27 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from commands import acmap, refusal
-from made_up import made_up_run, save_analysis, save_result
+from commands import ROOT, acmap, refusal
+from made_up import made_up_run, save_analysis, save_plan, save_result
 from markdown_it import MarkdownIt
 from matplotlib.text import Text
 
 from acmap.benchmarks.jobs import Item, Job, Progress, Resources, Setup
 from acmap.benchmarks.output import Folder
+from acmap.benchmarks.plan import make_plan
+from acmap.benchmarks.suite import BUILT_IN_SUITES, load_suite
 from acmap.engine.settings import Machine
+from acmap.methods.registry import BUILT_IN
 from acmap.reports.build import all_pictures, all_tables
 from acmap.reports.collect import collect
 from acmap.reports.figures.style import house_style
 from acmap.reports.pivot import Grid
+from acmap.reports.tables.formats import as_latex
+from acmap.support.documents import write_stored
 
+NEEDS_LATEX = pytest.mark.skipif(
+    not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="needs pdflatex and pdftotext"
+)
 AWKWARD = r"=a<b>&c_d 5% $x^$ | *y* {#} \z"
 
 
@@ -44,9 +52,10 @@ def three_seeds():
 
 def test_accuracy_cells(three_seeds):
     assert cells("accuracy") == [
-        ["EASE", "*82.10 ± 0.55*", "70.00 ± 1.00", "3"],
-        ["ACMap", "81.00 ± 1.00", "*72.00 ± 2.00*", "3"],
+        ["EASE", "*82.10 ± 0.55*", "70.00 ± 1.00"],
+        ["ACMap", "81.00 ± 1.00", "*72.00 ± 2.00*"],
     ]
+    assert "over 3 seeds" in " ".join(tables()["accuracy"].notes)
 
 
 def test_paired_cells(three_seeds):
@@ -91,7 +100,8 @@ def plan_without_results(*runs):
 
 
 def test_published_figures_stand_apart_and_only_beside_the_papers_setup():
-    save_result("out", made_up_run("SimpleCIL", dataset="cub", as_published=True), [97, 87])
+    save_result("out", made_up_run("SimpleCIL", dataset="cub", split="B0-Inc10", as_published=True), [97, 87])
+    save_result("out", made_up_run("L2P", dataset="imagenet-r", split="B0-Inc20", as_published=True), [97, 87])
     save_result("out", made_up_run("APER", dataset="cub"), [97, 87])
     plan_without_results(made_up_run("ACMap (L=0)", dataset="cifar100", as_published=True))
     assert [row[1:] for row in cells("published")] == [
@@ -181,7 +191,7 @@ def test_names_stay_text(awkward):
     assert "_hidden" in texts and not texts[AWKWARD].get_parse_math()
 
 
-@pytest.mark.skipif(not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="needs pdflatex and pdftotext")
+@NEEDS_LATEX
 def test_the_latex_compiles(awkward):
     inputs = "".join(f"\\input{{{path}}}\\par\n" for path in sorted(awkward.glob("tables/*.tex")))
     preamble = r"\documentclass{article}\usepackage{booktabs}\pdfpagewidth=60cm"
@@ -190,3 +200,147 @@ def test_the_latex_compiles(awkward):
     assert done.returncode == 0, done.stdout
     text = subprocess.run(["pdftotext", "paper.pdf", "-"], capture_output=True, text=True).stdout
     assert all(part in text for part in ("=a<b>&c", "5% $x", "| *y* {#} \\z", "[x] caf"))
+
+
+def report(*options, table="main"):
+    ended = acmap("report", "out", *options)
+    assert ended.code == 0, ended.err
+    return list(csv.DictReader(Path(f"out/report/tables/{table}.csv").open()))
+
+
+@pytest.fixture
+def many(three_seeds):
+    for dataset in ("toy", "cub"):
+        for label, method, settings in [
+            ("ACMap (no CM, L=10)", "acmap", {"centroid_mapping": False}),
+            ("ACMap+", "acmap-plus", {}),
+            ("SimpleCIL", None, {}),
+            ("SimpleCIL (whitened)", None, {"head": "whitened"}),
+        ]:
+            for seed in (1, 2, 3):
+                save_result("out", made_up_run(label, seed, method, dataset, settings=settings), [80, 60 + len(label)])
+
+
+def test_the_main_table_has_each_method_once(many):
+    assert [row["method"] for row in report() if row["dataset"].startswith("toy")] == [
+        "SimpleCIL",
+        "EASE",
+        "ACMap",
+        "ACMap+",
+    ]
+    page = Path("out/report/index.html").read_text()
+    assert (
+        page.index('id="main"')
+        < page.index("Accuracy against classes")
+        < page.index('id="ablation-ir-cm"')
+        < page.index("<details")
+    )
+
+
+def test_rows_and_columns_are_chosen_and_ordered(many):
+    rows = report("--rows", "acmap-plus,ACMap (no CM, L=10)", "--rows", "simplecil", "--columns", "toy,CUB")
+    assert [row["method"] for row in rows[::2]] == ["ACMap+", "ACMap (no CM, L=10)", "SimpleCIL"]
+    assert [row["dataset"] for row in rows[:2]] == ["toy B0-Inc5", "cub B0-Inc5"]
+    assert "Did you mean" in refusal("report", "out", "--rows", "EASY") and "column" in refusal(
+        "report", "out", "--columns", "x"
+    )
+
+
+def test_the_reference_is_used_for_differences_and_time_ratios(three_seeds):
+    save_timing([made_up_run("EASE"), made_up_run("ACMap")], [[[3], [6]], [[2], [2]]])
+    [row] = report("--reference", "ease", table="paired")
+    assert (row["method"], row["reference"], float(row["final_difference"])) == ("ACMap", "EASE", 2)
+    times = report("--reference", "ease", table="inference-time")
+    assert [(row["ratio_to_reference"], row["ratio_to_acmap"]) for row in times] == [
+        ("1.0", "3.0"),
+        ("0.333333", "1.0"),
+    ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "method,dataset,split,average,final,source\nBest,toy,B0-Inc5,99.5,98,A paper\nBest,toy,B0-Inc9,1,1,\n",
+        "\ufeffMethod;Dataset;Split;Final;Average;Source\r\nBest; TOY;b0 inc5;98 %;99,5;A paper\r\nBest;x;B0-Inc5;1;1\r\n",
+    ],
+)
+def test_quoted_figures_are_marked_and_never_bold(three_seeds, text):
+    Path("quoted.csv").write_text(text, encoding="utf-8", newline="")
+    assert "matches these" in acmap("report", "out", "--published", "quoted.csv").err
+    quoted = report("--published", "quoted.csv")[-1]
+    assert [quoted[key] for key in ("method", "average_mean", "final_mean", "quoted_from")] == [
+        "Best (quoted)",
+        "99.5",
+        "98.0",
+        "A paper",
+    ]
+    shown = Path("out/report/tables/main.md").read_text()
+    assert "| Best (quoted) | 99.50 | 98.00 |" in shown and "**72.00" in shown and "A paper" in shown
+
+
+@pytest.mark.parametrize(
+    ("row", "message"), [("A,toy,B0-Inc5,101,1", "row 2: average"), ("A,toy,B0-Inc5,91,5,85,2", "7 cell")]
+)
+def test_a_wrong_quoted_figure_is_named(three_seeds, row, message):
+    Path("quoted.csv").write_text(f"method,dataset,split,average,final\n{row}\n")
+    assert message in refusal("report", "out", "--published", "quoted.csv")
+
+
+def test_a_method_that_keeps_images_is_marked_in_every_table_and_never_bold(three_seeds):
+    runs = [made_up_run("Joint", seed) for seed in (1, 2, 3)]
+    for run in runs:
+        run.method.keeps_images = True
+        save_result("out", run, [99, 99])
+    save_timing([runs[0], made_up_run("ACMap")], [[[1], [1]]] * 2)
+    for name in ("main", "accuracy", "cost", "paired", "inference-time"):
+        [row] = [row for row in cells(name) if "Joint ‡" in row]
+        assert "*" not in "".join(row) and "Not exemplar-free" in tables()[name].notes[-1]
+
+
+def test_times_from_other_hardware_are_never_averaged(three_seeds):
+    result = save_result("out", made_up_run("EASE", 50), [90, 70])
+    result.environment.hardware = "H100"
+    write_stored(Path(f"out/runs/{result.id}.json"), result)
+    assert [(row[2], row[-2]) for row in cells("cost") if row[1] == "EASE"] == [("4.0", "made-up"), ("100.0", "H100")]
+    assert "mixes hardware or precision" in " ".join(tables()["main"].notes)
+
+
+def test_the_released_tables_and_columns_are_still_written():
+    shutil.copytree(ROOT / "tests/data/v1/pinned/out", "out")
+    shutil.copytree(ROOT / "tests/data/v1/out/analyses", "out/analyses", dirs_exist_ok=True)
+    released = {
+        "accuracy": "method,dataset,average_mean,average_std,final_mean,final_std,seeds,planned_seeds,backbone",
+        "cost": "dataset,method,train_seconds,image_passes,stored_parameters,peak_memory_bytes,forgetting_mean,forgetting_std,seeds",
+        "paired": "dataset,method,reference,average_difference,average_low,average_high,final_difference,final_low,final_high,pairs",
+        "inference-time": "dataset,method,tasks,images,seconds_median,seconds_min,seconds_max,ratio_to_acmap,complexity,growth_from_tasks,growth,published_ratio",
+    }
+    acmap("report", "out")
+    assert all(
+        Path(f"out/report/tables/{name}.csv").read_text().startswith(columns) for name, columns in released.items()
+    )
+
+
+@pytest.mark.parametrize(
+    "labels", [[kind.title for kind in BUILT_IN.values()], [f"EASE [lr=0.{n:02}, a long name]" for n in range(25)]]
+)
+def test_every_curve_has_its_own_look_and_the_legend_fits(labels):
+    for label, name in zip(labels, BUILT_IN if len(labels) == len(BUILT_IN) else ["ease"] * 25, strict=True):
+        save_result("out", made_up_run(label, method=name), [90, 50 + labels.index(label)])
+    collection = collect([Folder(Path("out"))])
+    with house_style():
+        figure = next(all_pictures(collection, Grid(collection))).figure
+        figure.draw_without_rendering()
+    assert len({(line.get_color(), line.get_marker()) for line in figure.axes[0].lines}) == len(labels)
+    assert all(figure.bbox.contains(*corner) for corner in figure.legends[0].get_window_extent().corners())
+
+
+@NEEDS_LATEX
+def test_five_datasets_fit_the_width_of_a_two_column_page():
+    save_plan("out", make_plan(load_suite(BUILT_IN_SUITES["rivals"]), {}, Path("data"), Path("cache"), download=False))
+    Path("main.tex").write_text(as_latex(tables()["main"]) + as_latex(tables()["accuracy"]).replace("%", "\\par%", 1))
+    page = r"\documentclass[10pt,twocolumn]{article}\usepackage{booktabs}\textwidth=6.875in"
+    Path("paper.tex").write_text(
+        page + r"\begin{document}\begin{table*}\centering\input{main}\end{table*}x\end{document}"
+    )
+    done = subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], capture_output=True, text=True, input="")
+    assert done.returncode == 0 and "Overfull \\hbox" not in done.stdout, done.stdout

@@ -1,4 +1,4 @@
-"""Each benchmark measures a figure and prints it beside its target. None fails for being slow."""
+"""Each benchmark measures a figure and prints it. None fails for being slow."""
 
 import time
 from statistics import median
@@ -6,9 +6,8 @@ from statistics import median
 import pytest
 import torch
 
-from acmap.benchmarks.session import describe_hardware
 from acmap.datasets.sources import resolve_source
-from acmap.engine.devices import choose_device
+from acmap.engine.devices import choose_device, describe_hardware
 
 LINES = []
 
@@ -23,6 +22,11 @@ def pytest_terminal_summary(terminalreporter):
         terminalreporter.line(line)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_environment():
+    """In place of the tests': the benchmarks use all cores, and the user's datasets."""
+
+
 @pytest.fixture(scope="session")
 def images(pytestconfig):
     return resolve_source(pytestconfig.getoption("images"))
@@ -30,9 +34,9 @@ def images(pytestconfig):
 
 @pytest.fixture
 def record(benchmark):
-    def add(name, value, target="none"):
+    def add(name, value):
         benchmark.extra_info[name] = value
-        LINES.append(f"{name}: {value:.3f} (target: {target})")
+        LINES.append(f"{name}: {value:.6g}")
 
     return add
 

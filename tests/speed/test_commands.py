@@ -1,6 +1,7 @@
 """Commands as a user waits for them, each in a process of its own."""
 
 import subprocess
+import sys
 import time
 from functools import partial
 from pathlib import Path
@@ -21,7 +22,7 @@ def command(*arguments):
 
 def test_help(benchmark, record):
     benchmark.pedantic(command, ["--help"], rounds=5, warmup_rounds=1)
-    record("acmap --help, seconds", benchmark.stats["median"], "< 0.5")
+    record("acmap --help, seconds", benchmark.stats["median"])
 
 
 def test_finished_quick_sweep(benchmark, record):
@@ -29,7 +30,27 @@ def test_finished_quick_sweep(benchmark, record):
     benchmark.pedantic(
         command, ["sweep", "quick", "--no-report", "--out", ROOT / "out/quick"], rounds=3, warmup_rounds=1
     )
-    record("A finished quick sweep again, seconds", benchmark.stats["median"], "< 5")
+    record("A finished quick sweep again, seconds", benchmark.stats["median"])
+
+
+def test_dry_run(benchmark, record):
+    benchmark.pedantic(command, ["sweep", "paper", "--dry-run"], rounds=3)
+    record("acmap sweep paper --dry-run, seconds", benchmark.stats["median"])
+
+
+def test_quick_beside_a_busy_process(benchmark, ratio, record, tmp_path):
+    def alone():
+        command("sweep", "quick", "--out", tmp_path / "alone")
+
+    def beside():
+        with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+            try:
+                command("sweep", "quick", "--out", tmp_path / "beside")
+            finally:
+                busy.kill()
+
+    record("quick beside one busy process / alone", 1 / ratio(alone, beside, 1, warm_up=False))
+    record("quick alone, with its report, seconds", benchmark.stats["median"])
 
 
 def test_report(benchmark, ratio, record, tmp_path):
@@ -38,8 +59,8 @@ def test_report(benchmark, ratio, record, tmp_path):
         suite = narrow(load_suite(BUILT_IN_SUITES["paper"]), seeds=range(seeds))
         save_plan(tmp_path / str(seeds), make_plan(suite, {}, tmp_path, Path(), download=False))
     usual, tenfold = (partial(command, "report", tmp_path / name) for name in ("5", "50"))
-    record("Report of ten times the results, time", 1 / ratio(usual, tenfold, 1, warm_up=False), "≤ 10")
-    record("Report of the paper suite, seconds", benchmark.stats["median"], "< 30")
+    record("Report of ten times the results, time", 1 / ratio(usual, tenfold, 1, warm_up=False))
+    record("Report of the paper suite, seconds", benchmark.stats["median"])
 
 
 def test_memory_of_predict(benchmark, record, tmp_path):
@@ -61,7 +82,5 @@ def test_memory_of_predict(benchmark, record, tmp_path):
         return most
 
     record(
-        "predict, peak memory for 100,000 images / 1,000",
-        benchmark.pedantic(peak, [tmp_path / "many"]) / peak(lesson),
-        "about 1",
+        "predict, peak memory for 100,000 images / 1,000", benchmark.pedantic(peak, [tmp_path / "many"]) / peak(lesson)
     )

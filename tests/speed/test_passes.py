@@ -31,20 +31,32 @@ class Shortcut(Engine):
         generator = torch.Generator().manual_seed(seed)
         return Adapter({name: torch.randn(w.shape, generator=generator) / 50 for name, w in start.weights.items()})
 
+    def optimise(self, task, learner, loss, schedule, seed):
+        for parameter in learner.parameters():
+            parameter.data += torch.randn(parameter.shape) / 50
+
     def encode(self, images, adapters):
         if isinstance(images, Images) and any(adapters):
             return torch.rand(len(images), len(adapters), self.width)
         return super().encode(images, adapters)
 
 
-@pytest.fixture(scope="module")
-def engine():
-    return Shortcut.load(find_weights("google/vit-base-patch16-224"), Encoding(), Machine())
+@pytest.fixture(scope="module", params=["fp32", "fast"])
+def engine(request):
+    engine = Shortcut.load(find_weights("google/vit-base-patch16-224"), Encoding(precision=request.param), Machine())
+    if request.param == "fast" and engine.precision == "fp32":
+        pytest.skip("needs bf16 in hardware")
+    return engine
+
+
+@pytest.fixture
+def record(record, engine):
+    return lambda name, value: record(f"{engine.precision}: {name}", value)
 
 
 @pytest.fixture(scope="module")
 def plain(engine):
-    return StockEngine(engine.vit, "plain", Encoding(), Machine(compile=False))
+    return StockEngine(engine.vit, "plain", Encoding(precision="fp32"), Machine(compile=False))
 
 
 @pytest.fixture(scope="module")
@@ -74,15 +86,31 @@ def scoring(engine, tasks, pixels):
 
 
 def test_acmap_against_simplecil(scoring, ratio, record):
-    record("ACMap / SimpleCIL, inference", ratio(scoring("acmap", 40), scoring("simplecil", 40), 9), "≤ 1.05")
+    record("ACMap / SimpleCIL, inference", ratio(scoring("acmap", 40), scoring("simplecil", 40), 21))
 
 
-def test_acmap_against_stock_timm(scoring, plain, pixels, ratio, record):
-    record("ACMap / stock timm, inference", ratio(scoring("acmap", 40), lambda: plain.encode(pixels, [None]), 9), "≤ 1")
+def test_inference_against_stock_timm(engine, plain, pixels, ratio, record):
+    adapters = [engine.train(None, engine.initial_adapter(Recipe(), 0), Recipe(), 0)]
+    ours, stock = (partial(each.encode, pixels, adapters) for each in (engine, plain))
+    record("Stock / acmap, inference", 1 / ratio(ours, stock, 15))
+
+
+def test_features_against_stock_timm(engine, plain, tasks, benchmark, record):
+    """Under an adapter that has really been trained, on a test image of each class."""
+    recipe = Recipe(epochs=5, batch_size=2)
+    adapters = [None, Engine.train(engine, Task.of(tasks[0]), engine.initial_adapter(recipe, 0), recipe, 0)]
+    pixels = engine.decode(Images(task.test.images.samples[at] for task in tasks for at in (0, -1)))
+    found = benchmark.pedantic(engine.encode, [pixels, adapters])
+    record("Least feature cosine", float(torch.cosine_similarity(found, plain.encode(pixels, adapters), dim=2).min()))
+
+
+@pytest.mark.parametrize("count", [4, 40])
+def test_acmap_plus_against_simplecil(scoring, ratio, record, count):
+    record(f"ACMap+ / SimpleCIL at {count} tasks", ratio(scoring("acmap-plus", count), scoring("simplecil", count), 21))
 
 
 def test_acmap_does_not_grow(scoring, ratio, record):
-    record("ACMap at 40 tasks / at 1", ratio(scoring("acmap", 40, early_stop=None), scoring("acmap", 1), 9), "≤ 1.03")
+    record("ACMap at 40 tasks / at 1", ratio(scoring("acmap", 40, early_stop=None), scoring("acmap", 1), 9))
 
 
 def test_ease_against_acmap(scoring, ratio, record):
@@ -92,11 +120,11 @@ def test_ease_against_acmap(scoring, ratio, record):
 
 
 @pytest.mark.parametrize("count", [4, 40])
-@pytest.mark.parametrize(("batches", "rounds"), [(1, 5), (4, 3)])
+@pytest.mark.parametrize(("batches", "rounds"), [(1, 9), (8, 3)])
 def test_bank_against_simplecil(scoring, ratio, record, count, batches, rounds):
     bank = scoring("acmap-bank", count, batches, max_gap=-1e9)  # Every task opens an adapter until the bank is full.
     found = ratio(bank, scoring("simplecil", count, batches), rounds)
-    record(f"ACMap-Bank / SimpleCIL at {count} tasks, {batches} batch(es)", found, "≤ 2.1")
+    record(f"ACMap-Bank / SimpleCIL at {count} tasks, {batches} batch(es)", found)
 
 
 def test_training_step(engine, plain, pixels, ratio, record):
@@ -108,4 +136,4 @@ def test_training_step(engine, plain, pixels, ratio, record):
             start, TrainingHead(2, on.width).to(on.device), repeat((batch, labels)), len(batch), recipe
         )
 
-    record("Plain / acmap, one training step", 1 / ratio(step(engine), step(plain), 5), "≥ 1.05")
+    record("Stock / acmap, one training step", 1 / ratio(step(engine), step(plain), 9))

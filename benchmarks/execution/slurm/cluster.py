@@ -20,7 +20,7 @@ _NOTHING = ("none", "false")
 _OWN_KEYS = {
     "cpus-per-task": "cpus",
     "mem": "memory",
-    **{k: k for k in ("account", "constraint", "gres", "ntasks", "partition", "qos", "time")},
+    **{k: k for k in ("account", "constraint", "gres", "partition", "qos", "time")},
 }
 
 
@@ -66,7 +66,7 @@ class Cluster(Typed):
     cpus: int = Field(8, ge=1)
     memory: str | None = "32G"
     ntasks: Annotated[Literal[1] | None, BeforeValidator(_one_or_none)] = 1
-    srun: bool = True
+    use_srun: bool = True
     gpus: int = Field(1, ge=0)
     gres: Line | None = None
     max_parallel: int = Field(16, ge=1)
@@ -101,6 +101,8 @@ class Cluster(Typed):
             return options
         options = {str(key).lstrip("-").replace("_", "-"): value for key, value in options.items()}
         for key in options:
+            if key == "ntasks":
+                options[key] = _one_or_none(options[key]) or False
             if key in _OWN_KEYS:
                 raise ValueError(f"give {key!r} as the key {_OWN_KEYS[key]!r}, outside this table")
             if key in _RESERVED or not re.fullmatch("[a-z][a-z-]+", key):

@@ -154,7 +154,7 @@ def _executor(folder: Folder, cluster: Cluster, name: str, *, gpu: bool, after: 
     own = {
         "requeue": True,
         "ntasks": cluster.ntasks,
-        "signal": None if cluster.srun else f"B:USR2@{cluster.signal_seconds}",
+        "signal": None if cluster.use_srun else f"B:USR2@{cluster.signal_seconds}",
     }
     extra = {key: value for key, value in {**own, **cluster.sbatch}.items() if value not in (None, False)}
     names_gpus = cluster.gres or any(key.startswith("gpus") for key in extra)
@@ -165,7 +165,7 @@ def _executor(folder: Folder, cluster: Cluster, name: str, *, gpu: bool, after: 
         "qos": cluster.qos,
         "constraint": cluster.constraint,
         "wckey": None if "wckey" in extra else cluster.wckey,  # None also keeps out submitit's own.
-        "use_srun": cluster.srun,
+        "use_srun": cluster.use_srun,
         "time": cluster.time,
         "cpus_per_task": cluster.cpus,
         "mem": None if any(key.startswith("mem-per") for key in extra) else cluster.memory,
@@ -179,7 +179,7 @@ def _executor(folder: Folder, cluster: Cluster, name: str, *, gpu: bool, after: 
         # Since SLURM 22.05, srun does not inherit the job's CPU count.
         "srun_args": [f"--cpus-per-task={cluster.cpus}"],
     }
-    python = f"{'' if cluster.srun else 'exec '}{shlex.quote(sys.executable)} -P"
+    python = f"{'' if cluster.use_srun else 'exec '}{shlex.quote(sys.executable)} -P"
     with _without_needing_srun():
         executor = submitit.SlurmExecutor(folder.logs / "slurm", max_num_timeout=cluster.requeues, python=python)
     executor.update_parameters(**options)

@@ -46,8 +46,8 @@ def fetch(names: Names, data_dir: options.DataDir = None) -> None:
 def verify(names: Names, data_dir: options.DataDir = None, assignments: options.Assignments = None) -> None:
     """Read every image, and show the classes, their counts and every problem."""
     from acmap.datasets.catalogue import data_folder
+    from acmap.datasets.readers.reading import Reading
     from acmap.datasets.sources import inspect_source, resolve_source
-    from acmap.datasets.tasks import Reading
     from acmap.support.documents import validate
 
     reading, problems = validate(Reading, options.settings_from(assignments, None), "Bad setting"), []

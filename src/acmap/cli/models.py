@@ -102,9 +102,8 @@ def methods(as_json: options.AsJson = False) -> None:
     for row in rows:
         bound = ", not exemplar-free" * bool(row["keeps_images"])
         print(f"{row['name']:<12} {row['title']} ({row['citation'] or 'no paper stated'}){bound}")
-        print(
-            f"{'':<12} Passes an image: {row['passes'] or 'not stated'}, {row['complexity']}. Verified: {row['verified'] or 'not stated'}."
-        )
+        passes, verified = (row[fact] or "not stated" for fact in ("passes", "verified"))
+        print(f"{'':<12} Passes an image: {passes}; {row['complexity']}. Verified: {verified}.")
 
 
 def check_method(

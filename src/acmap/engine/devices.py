@@ -77,7 +77,7 @@ def gpu_advice() -> str:
 def has_bf16(device: torch.device) -> bool:
     """In hardware: emulated, it is several times slower than fp32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return device.type == "cpu" and re.search(r"\b(avx512_)?bf16\b", _cpu_info()) is not None
 
 

@@ -85,8 +85,8 @@ def run_epochs(learner: Trainee, loss: Loss, batches: Batches, images: int, sche
                 scheduler.step()
         sums.append(torch.stack(parts).sum())
         if scheduler and learner.scheduler_interval == "epoch":
-            plateau = isinstance(scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau)
-            scheduler.step(*[float(sums[-1]) / images] * plateau)
+            watches_loss = isinstance(scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau)
+            scheduler.step(float(sums[-1]) / images) if watches_loss else scheduler.step()
     trained = [parameter.isfinite().all() for group in optimizer.param_groups for parameter in group["params"]]
     if not (torch.stack(trained).all() and torch.stack(sums).isfinite().all()):
         raise FloatingPointError(f"Training diverged with lr={first_lr}. Try a smaller one.")

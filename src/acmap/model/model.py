@@ -15,7 +15,8 @@ import torch
 from filelock import FileLock
 
 from acmap.datasets.readers.loose import Pictures, read_pictures, training_classes
-from acmap.datasets.tasks import Labelled, Reading, TaskData
+from acmap.datasets.readers.reading import Reading
+from acmap.datasets.tasks import Labelled, TaskData
 from acmap.datasets.transforms import stack
 from acmap.engine.backbone.weights import find_weights
 from acmap.engine.cache import Cache
@@ -26,7 +27,7 @@ from acmap.engine.torch_engine import Engine
 from acmap.engine.workbench import Workbench
 from acmap.methods.base import Method, checked_scores, create, restore, teach
 from acmap.methods.catalogue import split_file_source
-from acmap.methods.parts.paper import PAPER_BACKBONE
+from acmap.methods.paper import PAPER_BACKBONE
 from acmap.methods.registry import Registered, find_method, source_of
 from acmap.methods.settings import PROTOCOL, Dealer, Dealt, Recipient
 from acmap.model.storage import DESCRIPTION, Description, read_description, read_state, write_model

@@ -41,7 +41,7 @@ def read_description(folder: Path) -> Description | None:
         raise UserError(f"{folder} is a file, not a model's folder.")
     if (states := sorted(folder.glob(_STATE_FILES))) and not (folder / _FIRST_LESSON).exists():
         raise UserError(
-            f"{folder} has a model's state, {states[0].name}, but no {DESCRIPTION}. Restore that file, or give a new folder."
+            f"{folder} has the state {states[0].name}, but no {DESCRIPTION}. Restore that, or give a new folder."
         )
     if any(not path.match(_STATE_FILES) for path in folder.glob("[!.]*")):
         raise UserError(f"{folder} is not empty and has no {DESCRIPTION}. Give a model's folder, or a new one.")

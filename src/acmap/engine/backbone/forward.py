@@ -75,10 +75,11 @@ class Network(nn.Module):
                 h, x = _block(layer.base_layer if adapted else layer, x, prefixes.get(index), queries)
             if adapted:
                 x = layer.adapt(h, x)
-        x = vit.norm(x).float()
-        if read == "feature":
-            x = vit.fc_norm(vit.pool(x))
-        return x[:, vit.num_prefix_tokens : vit.num_prefix_tokens + prompts] if read == "prompts" else x
+        tokens = vit.norm(x).float()
+        if read == "prompts":
+            tokens = tokens[:, vit.num_prefix_tokens : vit.num_prefix_tokens + prompts]
+        output: Tensor = vit.fc_norm(vit.pool(tokens)) if read == "feature" else tokens
+        return output
 
 
 def _block(block: Any, x: Tensor, prefix: Prefix | None, queries: int | None) -> Streams:
