@@ -3,8 +3,6 @@
 The file gives the parameters, so `bench.fit` is replaced by putting them in place. All else is the method's own.
 """
 
-import re
-
 import pytest
 import torch
 from parity import DATA, PARITY, adapter_under, as_files, assert_matches, parity_engine, parity_tasks, under
@@ -135,5 +133,6 @@ def test_scores_of_fecam(tasks, test_images):
 
 
 def test_nothing_else_in_the_file_is_left_but_what_is_optional():
-    used = r"batch.index|\w+\.(head|scores|scores_released|train|merged|prompts|keys|attention|general|expert|schedule|adapter)\b.*"
-    assert {name.split(".")[1] for name in RIVALS if not re.fullmatch(used, name)} == {"train_pilot", "scores_pilot"}
+    given = {"index", "head", "prompts", "keys", "attention", "general", "expert", "adapter"}
+    expected = {"scores", "scores_released", "train", "merged", "schedule"}
+    assert {name.split(".")[1] for name in RIVALS} - given - expected == {"train_pilot", "scores_pilot"}

@@ -1,5 +1,6 @@
 """Choosing how to read a folder: by its class folders, by label tables, or by the user's `layout`."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -48,6 +49,7 @@ def _unaided(folder: Path, lists: list[Path], label_column: str | None, *, to_be
     if not is_sound or by_folders.test is None or label_column:
         candidates = [file for file in lists if file.suffix.casefold() in TABLE_SUFFIXES]
         base = by_folders if is_sound and len(by_folders.train) > 1 and not label_column else None
+        candidates = _outside_classes(candidates, base) if base else candidates
         if candidates and (layout := _from_plain_tables(folder, candidates, label_column, base, problems)):
             return layout
     if doubt and not is_sound:
@@ -59,6 +61,15 @@ def _unaided(folder: Path, lists: list[Path], label_column: str | None, *, to_be
         raise UserError(f"{folder}: {doubt.message}{hint}{way_out}")
     by_folders.notes += [doubt.message] if doubt else []
     return by_folders
+
+
+def _outside_classes(files: list[Path], by_folders: Layout) -> list[Path]:
+    """A table in one class's folder, such as of boxes, gives no labels."""
+    classes_below = defaultdict(set)
+    for label, place in {(label, each.parent) for _, label, each in by_folders.entries if isinstance(each, Path)}:
+        for folder in (place, *place.parents):
+            classes_below[folder].add(label)
+    return [file for file in files if len(classes_below[file.parent]) != 1]
 
 
 def _from_plain_tables(
@@ -95,9 +106,8 @@ def _from_plain_tables(
     )
     repeats = len({label for _, label, _ in listed}) < len(listed)
     if not (repeats and len(meant & found) >= _PLAINLY * len(meant)):
-        problems += ["Name the table with --set labels=FILE, since it does not plainly cover the images."] * bool(
-            listed
-        )
+        if listed:
+            problems.append("Name the table with --set labels=FILE, since it does not plainly cover the images.")
         return None
     layout = _layout(folder, tables, listed, index)
     return None if by_folders and layout.test is None else layout

@@ -67,7 +67,8 @@ def _best_parsing(file: Path, index: ImageIndex, split: names.SplitName | None) 
             cells = {row[at] for row in sample if at < len(row) and index.find(row[at], file, split)}
             # A row number can look like an image's name, so a cell with a suffix or a folder counts for more.
             weight = sum(1 + 2 * any(mark in cell for mark in "./\\") for cell in cells)
-            tried.append(((weight, len(sample[-1]) > 1, bool(rows[0][at:] and rows[0][at])), at, rows))
+            is_even = 1 < len(sample[-1]) == len(sample[0])
+            tried.append(((weight, is_even, len(sample[-1]) > 1, bool(rows[0][at:] and rows[0][at])), at, rows))
     (weight, *_), at, rows = max(tried, key=lambda each: each[0], default=((0,), 0, []))
     if not weight:
         raise NoLabelsError(f"No column of {file.name} names images that are in {index.root}.")

@@ -11,7 +11,6 @@ from acmap.support.escaping import for_latex, for_markdown, for_spreadsheet
 
 _MATHS = {AVERAGE: r"$\bar{A}$", FINAL: "$A_T$"}
 _WIDE = 8  # columns, from which a table is set small enough for the width of a two-column page
-_LONG_NAME = 22
 
 
 def as_markdown(table: Table) -> str:
@@ -43,8 +42,13 @@ def as_latex(table: Table) -> str:
     lines = [f"% {for_latex(line)}" for line in (table.title, *table.notes)]
     is_wide = len(table.headings) >= _WIDE
     if is_wide:
-        crowded = len(table.headings) > 11 or any(len(row[0].text) > _LONG_NAME for row in table.rows)
-        lines.append("{" + (r"\scriptsize" if crowded else r"\footnotesize") + r"\setlength{\tabcolsep}{2pt}%")
+        # CVPR's page is 497 pt wide. A digit takes 4.25 pt in \footnotesize.
+        widths = [
+            max(map(len, (row[at].text.replace(" ± ", "") for row in table.rows)), default=0)
+            for at in range(len(table.headings))
+        ]
+        size, gap = (r"\footnotesize", 3) if sum(4.25 * width + 6 for width in widths) < 490 else (r"\scriptsize", 1.2)
+        lines.append(f"{{{size}\\setlength{{\\tabcolsep}}{{{gap}pt}}%")
     lines += [f"\\begin{{tabular}}{{{''.join('r' if h.numeric else 'l' for h in table.headings)}}}", r"\toprule"]
     if table.groups:
         lines.append(_latex_row([f"\\multicolumn{{{span}}}{{c}}{{{for_latex(name)}}}" for name, span in table.groups]))
@@ -65,7 +69,7 @@ def as_latex(table: Table) -> str:
 def _latex_cell(entry: Entry, *, is_wide: bool) -> str:
     spread = re.fullmatch(r"([0-9.]+) ± ([0-9.]+)", entry.text) if is_wide else None
     text = spread[1] if spread else for_latex(entry.text)
-    return (f"\\textbf{{{text}}}" if entry.bold else text) + (f"{{\\tiny$\\pm${spread[2]}}}" if spread else "")
+    return (f"\\textbf{{{text}}}" if entry.bold else text) + (f"{{\\tiny$\\!\\pm\\!${spread[2]}}}" if spread else "")
 
 
 def _latex_row(cells: list[str]) -> str:

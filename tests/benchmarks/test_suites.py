@@ -219,7 +219,9 @@ def test_counted_passes_are_those_spent_on_uneven_classes(own_shapes, backbone):
     for number in range(4):
         for file in sorted((own_shapes / "train" / f"class0{number}").iterdir())[: number + 1]:
             file.unlink()
-    exact = [name for name, kind in BUILT_IN.items() if kind.plan == "exact"]
+    exact = [name for name, kind in BUILT_IN.items() if kind.plan == "exact" and name not in ("tuna", "joint")]
+    # Or their first adapters would be SSIAT's and ACMap+'s, which a count does not foresee.
+    exact += [{"name": name, "settings": {"rank": 3}} for name in ("tuna", "joint")]
     plan = work_here(
         write_suite(
             "suite.toml",
@@ -232,7 +234,10 @@ def test_counted_passes_are_those_spent_on_uneven_classes(own_shapes, backbone):
         )
     )
     spent = {item.id: Folder(Path("out")).progress(item).spent_passes for item in plan.items}
-    assert estimate(plan, plan.items).passes == spent
+    counted = estimate(plan, plan.items).passes
+    assert {
+        item.title: (counted[item.id], spent[item.id]) for item in plan.items if counted[item.id] != spent[item.id]
+    } == {}
 
 
 def test_acmap_methods_lists_papers_costs_and_proofs():

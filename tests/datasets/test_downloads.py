@@ -129,7 +129,7 @@ def test_a_wrong_download_is_refused_and_not_kept(server, fault, cause):
     message = refusal("data", "fetch", "vtab", "IN-A")
     assert message.count(cause) == 2 and "vtab.zip" in message and "ina.zip" in message
     assert [path.name for path in Path("data").glob("[!.]*")] == ["sources.toml"]
-    assert acmap("data", "list").out.count("not fetched") == 5
+    assert acmap("data", "list").out.count("not fetched") == len(CATALOGUE)
 
 
 def test_an_archive_saved_by_hand_is_used(server, archives):

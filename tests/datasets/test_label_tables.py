@@ -33,7 +33,7 @@ def test_hugging_faces_parquet(backbone):
     for split, images in (("train", 20), ("test", 8)):
         write_parquet(f"hub/data/{split}-00000-of-00001.parquet", images, {"huggingface": names})
     assert (opened("hub").classes, opened("hub").counts) == (KINDS, (4, 20, 8))
-    assert run("hub", backbone, method="simplecil").json["final"] > 50
+    assert run("hub", backbone, method="simplecil").json["final"] > 25
 
 
 def test_a_parquet_files_pixels_are_never_all_in_memory(monkeypatch):

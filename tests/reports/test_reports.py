@@ -212,6 +212,7 @@ def report(*options, table="main"):
 def many(three_seeds):
     for dataset in ("toy", "cub"):
         for label, method, settings in [
+            ("ACMap", "acmap", {}),
             ("ACMap (no CM, L=10)", "acmap", {"centroid_mapping": False}),
             ("ACMap+", "acmap-plus", {}),
             ("SimpleCIL", None, {}),
@@ -261,7 +262,8 @@ def test_the_reference_is_used_for_differences_and_time_ratios(three_seeds):
     "text",
     [
         "method,dataset,split,average,final,source\nBest,toy,B0-Inc5,99.5,98,A paper\nBest,toy,B0-Inc9,1,1,\n",
-        "\ufeffMethod;Dataset;Split;Final;Average;Source\r\nBest; TOY;b0 inc5;98 %;99,5;A paper\r\nBest;x;B0-Inc5;1;1\r\n",
+        "\ufeffMethod;Dataset;Split;Final;Average;Source\r\nBest; TOY;b0 inc5;98 %;99,5;A paper\r\n"
+        "Best;x;B0-Inc5;1;1\r\n",
     ],
 )
 def test_quoted_figures_are_marked_and_never_bold(three_seeds, text):
@@ -310,9 +312,12 @@ def test_the_released_tables_and_columns_are_still_written():
     shutil.copytree(ROOT / "tests/data/v1/out/analyses", "out/analyses", dirs_exist_ok=True)
     released = {
         "accuracy": "method,dataset,average_mean,average_std,final_mean,final_std,seeds,planned_seeds,backbone",
-        "cost": "dataset,method,train_seconds,image_passes,stored_parameters,peak_memory_bytes,forgetting_mean,forgetting_std,seeds",
-        "paired": "dataset,method,reference,average_difference,average_low,average_high,final_difference,final_low,final_high,pairs",
-        "inference-time": "dataset,method,tasks,images,seconds_median,seconds_min,seconds_max,ratio_to_acmap,complexity,growth_from_tasks,growth,published_ratio",
+        "cost": "dataset,method,train_seconds,image_passes,stored_parameters,peak_memory_bytes,"
+        "forgetting_mean,forgetting_std,seeds",
+        "paired": "dataset,method,reference,average_difference,average_low,average_high,"
+        "final_difference,final_low,final_high,pairs",
+        "inference-time": "dataset,method,tasks,images,seconds_median,seconds_min,seconds_max,"
+        "ratio_to_acmap,complexity,growth_from_tasks,growth,published_ratio",
     }
     acmap("report", "out")
     assert all(

@@ -47,7 +47,7 @@ class CountingEngine(Backend):
         self.trained_ranks += getattr(schedule, "rank", 0)
         for parameter in learner.parameters():
             if parameter.requires_grad:
-                parameter.data += torch.rand(parameter.shape, generator=self._generator) / 100
+                parameter.data += torch.randn(parameter.shape, generator=self._generator) / 100
 
     def encode(self, images: Inputs, adapters: Adapters) -> Tensor:
         self._count(images, len(adapters))

@@ -30,8 +30,9 @@ def show_value(value: Any) -> str:
 def unknown(kind: str, name: str, valid: Iterable[str]) -> str:
     """A message for a name that does not exist, with the nearest that does."""
     choices = sorted(set(valid))
-    nearest = difflib.get_close_matches(name.casefold(), choices, n=1, cutoff=0.5)
-    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    by_lower_case = {choice.casefold(): choice for choice in choices}
+    nearest = difflib.get_close_matches(name.casefold(), by_lower_case, n=1, cutoff=0.5)
+    hint = f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
     return f"Unknown {kind} {name!r}.{hint} Valid: {', '.join(choices)}."
 
 

@@ -102,7 +102,10 @@ def _attend(attention: Any, x: Tensor, prefix: Prefix | None, queries: int | Non
     if prefix:
         key = torch.cat([by_head(prefix[0]).to(key.dtype), key], 2)
         value = torch.cat([by_head(prefix[1]).to(value.dtype), value], 2)
-    mixed = functional.scaled_dot_product_attention(query, key, value)
+    if value.is_cpu and value.dtype == torch.bfloat16 and value.requires_grad:
+        mixed = (query * attention.scale @ key.mT).softmax(-1) @ value  # The fused backward is 3 to 5 times slower.
+    else:
+        mixed = functional.scaled_dot_product_attention(query, key, value)
     projected: Tensor = attention.proj(attention.norm(mixed.transpose(1, 2).flatten(2)))
     return projected
 
