@@ -6,14 +6,18 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
 
+import torch
+
 from acmap.benchmarks.execution.attempt import compute
 from acmap.benchmarks.jobs import Item, Setup
 from acmap.benchmarks.plan import Plan
+from acmap.benchmarks.runner import scored_sets
 from acmap.benchmarks.session import Session
 from acmap.engine.cache import Cache
 from acmap.engine.counting import CountingEngine
 from acmap.engine.settings import Encoding
-from acmap.methods.base import Method
+from acmap.engine.task import Task
+from acmap.methods.base import Method, at_work, teach
 from acmap.methods.registry import find_method
 from acmap.support.files import digest
 from acmap.support.terminal import progress_bars
@@ -54,7 +58,7 @@ class _CountingSession(Session):
             engine.passes.clear()
             engine.trained_ranks = 0
         held = self.cache.bytes_in_memory
-        compute(item, self, None, lambda _: None)
+        self._go_through(item.setups[0]) if item.kind == "run" else compute(item, self, None, lambda _: None)
         (width, depth), engines = self._shape(item.setups[0]), self._made.values()
         size = (self.cache.bytes_in_memory - held) * width // CountingEngine.width
         size += 4 * 2 * width * depth * sum(engine.trained_ranks for engine in engines)
@@ -63,6 +67,16 @@ class _CountingSession(Session):
     def image_sets(self, setup: Setup) -> dict[str, int]:
         """The size of each task's training and test images, by their key."""
         return {part.images.key: len(part.images) for task in self.tasks(setup) for part in (task.train, task.test)}
+
+    def _go_through(self, setup: Setup) -> None:
+        """What a run asks of its method, without the metrics."""
+        method, seen = self.method(setup), []
+        for task in self.tasks(setup):
+            teach(method, Task.of(task))
+            seen += scored_sets(task)
+            with at_work(type(method), method.bench, "score"), torch.no_grad():
+                for images in seen:
+                    method.score(images)
 
     def _shape(self, setup: Setup) -> tuple[int, int]:
         config = self._configs[setup.run.backbone.fingerprint]

@@ -98,12 +98,17 @@ def _labels(task: TaskData) -> Tensor:
     return torch.tensor(task.test.labels, dtype=torch.long) + task.first_class
 
 
-def _test(method: Method, task: TaskData, classes: int) -> tuple[Tensor, Tensor]:
+def scored_sets(task: TaskData) -> list[Images]:
     """A task's images are always asked for in the same sets, so the cache knows them under an unchanged adapter."""
     images = task.test.images
     starts = range(0, len(images), _SCORED_AT_ONCE)
-    parts = [images] if len(starts) == 1 else [Images(images.samples[at : at + _SCORED_AT_ONCE]) for at in starts]
-    scores = torch.cat([checked_scores(method, part, classes) for part in parts] or [torch.empty(0, classes)])
+    return [images] if len(starts) == 1 else [Images(images.samples[at : at + _SCORED_AT_ONCE]) for at in starts]
+
+
+def _test(method: Method, task: TaskData, classes: int) -> tuple[Tensor, Tensor]:
+    scores = torch.cat(
+        [checked_scores(method, part, classes) for part in scored_sets(task)] or [torch.empty(0, classes)]
+    )
     return metrics.ranks(scores, _labels(task)), scores.argmax(1)
 
 

@@ -65,7 +65,9 @@ def weights_at_hand(name: str) -> Weights | None:
     ):
         raise UserError(f"The backbone {name!r} is not a file, a folder, a timm name or a Hugging Face repository.")
     name = name.removeprefix("timm/")
-    return _cached(name, name if "/" in name else f"timm/{name}") or _cached(name, _repo(name))
+    found = _cached(name, name if "/" in name else f"timm/{name}")
+    # timm takes seconds to import, and only its CLIP weights can lie in a repository of another name.
+    return _cached(name, _repo(name)) if found is None and "clip" in name else found
 
 
 def _cached(name: str, repository: str) -> Weights | None:
