@@ -3,6 +3,7 @@
 import hashlib
 import os
 import sys
+import tomllib
 from pathlib import Path
 
 import nox
@@ -48,6 +49,17 @@ def report(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """All tests. Arguments go to pytest."""
     python(session, "-m", "pytest", "--numprocesses=2", "--dist=loadfile", *session.posargs)
+
+
+@nox.session
+def lowest(session: nox.Session) -> None:
+    """A short test on the lowest versions that pyproject.toml allows of the libraries that have broken there."""
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    pins = [each.replace(">=", "==") for each in declared if each.startswith(("timm", "submitit", "filelock"))]
+    folder = str(ROOT / ".nox" / "lowest")
+    python(session, "-m", "pip", "install", "--quiet", "--upgrade", "--no-deps", "--target", folder, *pins)
+    session.env["PYTHONPATH"] = folder
+    python(session, "-m", "pytest", "--numprocesses=2", "--dist=loadfile", "-m", "lowest")
 
 
 @nox.session

@@ -16,7 +16,7 @@ from acmap.methods.parts.heads import HEAD, HeadName, make_head
 class ACMapPlus(Method):
     class Settings(WarmRecipe):
         go_on_from: Literal["last", "first"] = "last"
-        mapping: Literal["shift", "none"] = "shift"
+        mapping: Literal["ridge", "shift", "none"] = "ridge"
         head: HeadName = Field("whitened-cosine", description=HEAD)
 
     title = "ACMap+"
@@ -42,10 +42,21 @@ class ACMapPlus(Method):
         self.start = newest if self.tasks == 1 or self.settings.go_on_from == "last" else start
         self.merged = Adapter.mix([earlier, newest], [1 - 1 / self.tasks, 1 / self.tasks]) if earlier else newest
         self.head.observe(self.bench, task, [self.merged])
-        now = self.bench.class_means(task, [self.merged])[:, 0]
-        if earlier and self.settings.mapping == "shift":
-            self.prototypes = self.prototypes + (now - self.bench.class_means(task, [earlier])[:, 0]).mean(0)
-        self.prototypes = torch.cat([self.prototypes, now])
+        if earlier and self.settings.mapping != "none":
+            before, after = self.bench.features(task.images, [earlier, self.merged]).unbind(1)
+            self.prototypes = self.prototypes + (after - before).mean(0) + self._correction(before, after)
+        self.prototypes = torch.cat([self.prototypes, self.bench.class_means(task, [self.merged])[:, 0]])
+
+    def _correction(self, before: Tensor, after: Tensor) -> Tensor | float:
+        """What the mean shift misses at each prototype, by ridge regression of the features' change on the features."""
+        centre = before.mean(0)
+        centred, change = (before - centre).double(), (after - before).double()
+        # As strong as one image, so that with few images it stays near the shift.
+        penalty = float(centred.square().sum(1).mean())
+        if self.settings.mapping == "shift" or penalty == 0:
+            return 0
+        slope: Tensor = torch.linalg.solve(centred.T @ centred + penalty * torch.eye(len(centre)), centred.T @ change)
+        return (self.prototypes - centre) @ slope.float()
 
     def score(self, images: Inputs) -> Tensor:
         return self.head.score(self.bench.features(images, [self.merged])[:, 0], self.prototypes)

@@ -1,16 +1,19 @@
+import hashlib
+import pickle
 import re
 import runpy
 import shlex
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from commands import ROOT, acmap
 from tiny import picture, write_classes, write_dataset
 
 from acmap import Model, UserError
 from acmap.benchmarks.execution.slurm.cluster import Cluster
-from acmap.benchmarks.suite import Suite
+from acmap.benchmarks.suite import BackboneEntry, MethodEntry, Suite
 from acmap.datasets.tasks import Selection
 from acmap.engine.backbone.weights import find_weights
 from acmap.engine.settings import Encoding, Machine
@@ -23,26 +26,47 @@ def blocks(page):
     return re.findall(r"```(\w+)\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
 
 
-@pytest.mark.download
-def test_the_examples_for_your_own_images_method_and_model():
+@pytest.fixture
+def follow():
+    """Does what a page says. A block that starts with a file's name is saved, and `console` blocks are only shown."""
     try:
         find_weights("facebook/dinov2-small")
     except UserError as error:
         pytest.skip(str(error))
+
+    def do(page):
+        for language, code in blocks(page):
+            if named := re.match(r"# (\w+\.\w+)\n", code):
+                Path(named[1]).write_text(code)
+            elif language == "python":
+                exec(code, {})
+            for line in code.splitlines() if language == "sh" else []:
+                ended = acmap(*shlex.split(line)[1:])
+                assert ended.code == 0, (line, ended.err)
+
+    return do
+
+
+@pytest.mark.download
+def test_the_tutorial_ends_in_a_table_with_the_new_method_as_the_reference(follow):
+    follow("tutorial.md")
+    rows = re.findall(r"^(\w[^&]*) & .*[0-9].*\\\\$", Path("paper/tables/main.tex").read_text(), re.MULTILINE)
+    assert rows == ["SimpleCIL", "ACMap (L=10)", "Moving"]
+    assert "Each method less Moving" in Path("paper/tables/paired.tex").read_text()
+    assert len(Path("out/tune/report/tables/tuning.csv").read_text().splitlines()) == 1 + 4
+
+
+@pytest.mark.download
+def test_the_examples_of_the_other_pages(follow):
     shutil.copytree(ROOT / "examples", "examples")
     write_dataset(Path("photos"), 4, train=2, test=1)
     write_classes(Path("spring"), ["cat", "dog"], 2)
     write_classes(Path("autumn"), ["owl", "yak"], 2, first_label=2)
     picture(9, 0).save("newt.png")
-    for language, code in blocks("your-own.md"):
-        if language == "python":
-            exec(code, {})
-        for line in code.splitlines() if language == "sh" else []:
-            ended = acmap(*shlex.split(line)[1:])
-            assert ended.code == 0, (line, ended.err)
+    for page in ("datasets.md", "your-method.md", "models.md", "suites.md"):
+        follow(page)
     assert Model("pets").classes == ["cat", "dog", "owl", "yak", "newt"]
-    assert len(list(Path("out/run/runs").iterdir())) == 2
-    assert len(Path("examples/first_session.py").read_text().splitlines()) < 50
+    assert len(list(Path("out/run/runs").iterdir())) == 3
 
 
 def test_the_example_suite():
@@ -50,21 +74,53 @@ def test_the_example_suite():
     assert acmap("sweep", "suite.toml", "--dry-run", "--json").json["runs"] == 8
 
 
-def test_every_key_is_documented():
-    groups = [Suite, Selection, Encoding, Machine, *(kind.Settings for kind in BUILT_IN.values())]
-    for page, kinds in (("suites.md", groups), ("clusters.md", [Cluster])):
-        words = set(re.findall(r"\w+", (DOCS / page).read_text()))
-        assert {key for kind in kinds for key in kind.model_fields} <= words
+def keys_in_tables(*pages):
+    """Those that a table's row has as code of their own."""
+    rows = [line for page in pages for line in (DOCS / page).read_text().splitlines() if line.startswith("|")]
+    return {key for row in rows for key in re.findall(r"`\[?(\w+)\]?`", row)}
+
+
+@pytest.mark.parametrize(
+    ("pages", "kinds"),
+    [
+        (["suites.md"], [Suite, MethodEntry, BackboneEntry, Selection, Encoding, Machine]),
+        (["suites.md", "methods.md"], [kind.Settings for kind in BUILT_IN.values()]),
+        (["clusters.md"], [Cluster]),
+    ],
+)
+def test_every_key_has_its_entry(pages, kinds):
+    assert {key for kind in kinds for key in kind.model_fields} - keys_in_tables(*pages) == set()
 
 
 def test_the_tables_are_what_the_reporter_builds_from_the_results():
     tool = runpy.run_path(str(DOCS / "scripts" / "update_docs.py"))
     for page in tool["PAGES"]:
         text = page.read_text()
-        assert tool["TABLE"].search(text) and tool["updated"](text) == text, "Run tools/update_docs.py"
+        assert tool["TABLE"].search(text) and tool["updated"](text) == text, "Run docs/scripts/update_docs.py"
 
 
 def test_links_lead_somewhere():
     for page in (ROOT / "README.md", *DOCS.glob("*.md")):
         for target in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text()):
             assert (page.parent / target).exists(), (page.name, target)
+
+
+def test_the_samples_are_rebuilt_from_their_sources(monkeypatch):
+    tool = runpy.run_path(str(DOCS / "scripts" / "make_samples.py"))
+    names = [f"{number}.png" for number in range(60)]
+    batch = {"filenames": names, "fine_labels": [0] * 60, "data": np.zeros((60, 3072), np.uint8)}
+    Path("data/cifar100").mkdir(parents=True)
+    for name, content in (("meta", {"fine_label_names": ["apple"]}), ("train", batch), ("test", batch)):
+        Path("data/cifar100", name).write_bytes(pickle.dumps(content))
+    monkeypatch.setenv("ACMAP_DATA", "data")
+    tool["cifar100_mini"](Path("samples"))
+    by_md5 = sorted(names, key=lambda name: hashlib.md5(name.encode()).hexdigest())
+    assert {path.name for path in Path("samples/cifar100-mini/test/apple").iterdir()} == set(by_md5[:20])
+
+    picture(0, 0, 8).save("one.jpg")
+    for line in (DOCS / "scripts" / "vtab-mini.txt").read_text().splitlines()[1:]:
+        _, start, *numbers = line.split(" | ")
+        for number in " ".join(numbers).split():
+            Path("data", f"{start}{number}.jpg").hardlink_to("one.jpg")
+    tool["vtab_mini"](Path("data"), Path("samples"))
+    assert [len(list(Path("samples/vtab-mini", split).glob("*/*"))) for split in ("train", "test")] == [1680, 920]

@@ -11,6 +11,7 @@ from tiny import make_method
 
 from acmap.methods.base import checked_scores, teach
 
+pytestmark = pytest.mark.lowest
 RIVALS = load_file(DATA / "parity-rivals.safetensors")
 NAMES = {"l2p": "l2p", "dualprompt": "dualprompt", "coda": "coda-prompt"}
 L2P_SELECTS = 3  # the one size that the file does not show

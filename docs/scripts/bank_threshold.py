@@ -3,7 +3,7 @@
 For each candidate, the router sorts the tasks using three quarters of each class's training images, and then routes
 the other quarter. A good value opens no domain that the router cannot tell from the others.
 
-    python tools/bank_threshold.py DATASET --split B0-Inc5 [--split ...] [--in-order]
+    python docs/scripts/bank_threshold.py DATASET --split B0-Inc5 [--split ...] [--in-order]
 """
 
 from dataclasses import replace
@@ -25,11 +25,11 @@ from acmap.engine.torch_engine import Engine
 from acmap.engine.workbench import Workbench
 from acmap.methods.parts.router import Router
 
-CANDIDATES = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.75, 1.0)
+CANDIDATES = (0.05, 0.1, 0.15, 0.2, 0.3, 0.5)
 
 
 def judge(bench: Workbench, tasks: list[TaskData], max_gap: float) -> str:
-    router, domains, gaps = Router(bench, max_gap, max_domains=8), [], []
+    router, domains, gaps = Router(bench, max_gap, max_domains=8, blocks=4), [], []
     for task in tasks:
         domains.append(router.admit(Task.of(task)))
         gaps += sorted(router.gaps)[:1]
@@ -46,11 +46,17 @@ def main(
     seed: int = 1993,
     backbone: str = "facebook/dinov2-small",
     image_size: int = 56,
+    per_class: int | None = None,
 ) -> None:
     whole = open_dataset(resolve_source(dataset), data_folder())
-    parts = [fixed_partition(samples, len(samples) // 4) for samples in whole.train]
+    parts = [
+        fixed_partition(samples, len(samples) // 4)
+        for samples in (fixed_partition(each, per_class)[0] for each in whole.train)
+    ]
     held_out = replace(whole, train=[part[1] for part in parts], test=[part[0] for part in parts])
-    engine = Engine.load(find_weights(backbone), Encoding(image_size=image_size, crop_ratio=1), Machine())
+    engine = Engine.load(
+        find_weights(backbone), Encoding(image_size=image_size, crop_ratio=1, precision="fast"), Machine()
+    )
     bench = Workbench(engine, Cache(), seed)
     for name in split:
         tasks = make_tasks(held_out, Split.parse(name), seed, Selection(shuffle=not in_order))

@@ -56,7 +56,7 @@ class WarmRecipe(Recipe):
     lr: float = Field(1e-3, gt=0, description="AdamW's rate")
     optimizer: Literal["adamw", "sgd"] = "adamw"
     warm_head: bool = True
-    scale: float = Field(16, gt=0)
+    scale: float = Field(11, gt=0)
 
 
 class _WarmLearner(Learner):

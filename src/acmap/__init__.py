@@ -59,7 +59,7 @@ _MODULES = {name: module for module, names in _PUBLIC.items() for name in names}
 __all__ = sorted(_MODULES)
 
 if sys.platform == "win32":  # acmap rests on POSIX file locks, signals and process groups.
-    raise ImportError("acmap runs on Linux and macOS. On Windows, install it inside WSL 2.")
+    raise ImportError("acmap runs on Linux, and should on macOS. On Windows, install it inside WSL 2.")
 sys.meta_path.insert(0, MovedNames())
 
 

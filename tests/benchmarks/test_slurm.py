@@ -176,6 +176,7 @@ def site(tmp_path, monkeypatch):
     return refusing
 
 
+@pytest.mark.lowest
 def test_a_site_that_checks_wckeys_demands_ntasks_and_forbids_memory_and_srun(shapes, backbone, site, mine):
     site("sbatch", 'grep -qE "^#SBATCH --(mem|wckey=submitit)|^srun" "$1" || ! grep -q "ntasks=1" "$1"')
     site("srun", "true")
@@ -194,6 +195,7 @@ def test_a_site_that_checks_wckeys_demands_ntasks_and_forbids_memory_and_srun(sh
 HELD = ["--slurm", "sbatch.hold=true"]
 
 
+@pytest.mark.lowest
 def test_a_limit_on_queued_jobs(shapes, backbone):
     write_suite("suite.toml", backbone, [shapes], ["simplecil"], seeds=list(range(7)))
     assert submit("--slurm", "max_queued=3", *HELD)["jobs"] == 7 and len(slurm("squeue", "-h", "-r").splitlines()) == 3

@@ -53,6 +53,7 @@ def test_planned_passes_are_those_spent_and_nothing_is_done_twice(shapes, backbo
     assert planned_again["finished_runs"] == 14
 
 
+@pytest.mark.lowest
 def test_failed_and_crashed_runs_do_not_stop_the_others(shapes, backbone, tmp_path):
     mine = UserFile(tmp_path)
     write_suite("suite.toml", backbone, [shapes], [mine["Raises"], mine["Dies"], "acmap"], {"workers": 1})

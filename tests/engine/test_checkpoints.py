@@ -18,6 +18,7 @@ from acmap import UserError, load_backbone
 from acmap.engine.backbone import weights
 from acmap.engine.settings import Encoding
 
+pytestmark = pytest.mark.lowest
 SHAPE = {"img_size": 32, "embed_dim": 192, "depth": 2, "num_heads": 3, "num_classes": 0}
 
 

@@ -66,8 +66,8 @@ def weights_at_hand(name: str) -> Weights | None:
         raise UserError(f"The backbone {name!r} is not a file, a folder, a timm name or a Hugging Face repository.")
     name = name.removeprefix("timm/")
     found = _cached(name, name if "/" in name else f"timm/{name}")
-    # timm takes seconds to import, and only its CLIP weights can lie in a repository of another name.
-    return _cached(name, _repo(name)) if found is None and "clip" in name else found
+    # Some of timm's weights lie under another name. Asking it takes seconds, which the paper's own can do without.
+    return found if found or ".augreg" in name else _cached(name, _repo(name))
 
 
 def _cached(name: str, repository: str) -> Weights | None:
