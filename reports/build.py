@@ -20,7 +20,13 @@ from acmap.reports.figures.tuning import sensitivities
 from acmap.reports.page import Image, render_page
 from acmap.reports.pivot import Grid
 from acmap.reports.tables.accuracy import accuracy_table, early_stop_table, ir_cm_table, main_table
-from acmap.reports.tables.comparison import confusion_table, cost_table, paired_table, published_table
+from acmap.reports.tables.comparison import (
+    confusion_table,
+    cost_table,
+    paired_table,
+    plus_ablation_table,
+    published_table,
+)
 from acmap.reports.tables.formats import as_csv, as_latex, as_markdown, as_text
 from acmap.reports.tables.notes import caveats, describe_columns
 from acmap.reports.tables.table import Table
@@ -76,6 +82,7 @@ def all_tables(collection: Collection, grid: Grid) -> list[Table]:
     for table in accuracies:
         table.notes += [collection.about_older] * bool(collection.older)
     tables = [*accuracies, timing_table(grid, collection.analyses), cost_table(grid), paired_table(grid)]
+    tables.append(plus_ablation_table(grid))
     tables += [tuning_table(grid, validation=True), tuning_table(grid, validation=False), confusion_table(grid)]
     return [*(table for table in tables if table.rows), published_table(grid)]
 

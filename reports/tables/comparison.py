@@ -84,10 +84,27 @@ def _costs(results: list[Result]) -> dict[str, float | None]:
 
 
 def paired_table(grid: Grid) -> Table:
+    return _differences(
+        "paired", "Difference from {}", [(c, row, c.reference) for c, row, _ in _cells(grid) if c.reference]
+    )
+
+
+def plus_ablation_table(grid: Grid) -> Table:
+    comparisons = []
+    for column in grid.columns:
+        variants = [
+            row for row, cell in column.cells.items() if cell.run.method.name == "acmap-plus" and not cell.run.trial
+        ]
+        comparisons += [(column, row, variants[0]) for row in variants]
+    return _differences("ablation-acmap-plus", "The share of each step of {}", comparisons)
+
+
+def _differences(name: str, title: str, comparisons: list[tuple[Column, str, str]]) -> Table:
+    """Each comparison is of a row with its reference."""
     records, titles = [], set()
-    for column, row, cell in _cells(grid):
-        if (reference := column.reference) and row != reference:
-            base = column.cells[reference]
+    for column, row, reference in comparisons:
+        if row != reference:
+            cell, base = column.cells[row], column.cells[reference]
             pairs = [
                 (result, base.results[seed]) for seed, result in sorted(cell.results.items()) if seed in base.results
             ]
@@ -118,7 +135,7 @@ def paired_table(grid: Grid) -> Table:
         f"Each method less {references}, in points, paired by seed, with Student's 95% interval.",
         "Bold where the interval excludes zero; other gaps may be noise. It covers the seeds, not the test images.",
     ]
-    return Table.of("paired", f"Difference from {' or '.join(sorted(titles))}", notes, frame_of(records), view)
+    return Table.of(name, title.format(" or ".join(sorted(titles))), notes, frame_of(records), view)
 
 
 def published_table(grid: Grid) -> Table:

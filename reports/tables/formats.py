@@ -1,7 +1,8 @@
 """A table as Markdown, CSV, LaTeX and plain text."""
 
+import math
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 from rich.cells import cell_len
@@ -11,6 +12,20 @@ from acmap.support.escaping import for_latex, for_markdown, for_spreadsheet
 
 _MATHS = {AVERAGE: r"$\bar{A}$", FINAL: "$A_T$"}
 _WIDE = 8  # columns, from which a table is set small enough for the width of a two-column page
+
+
+class _Size(NamedTuple):
+    font: str
+    gap: float
+    plus_minus: str = r"\pm"
+
+
+# By the most characters that a row may have, to stay within CVPR's 497 pt.
+_SIZES = {
+    95: _Size(r"\footnotesize", 2.5),
+    108: _Size(r"\scriptsize", 1.8),
+    math.inf: _Size(r"\scriptsize", 1.1, r"\!\pm\!"),
+}
 
 
 def as_markdown(table: Table) -> str:
@@ -40,15 +55,8 @@ def _rounded(value: Any) -> Any:
 def as_latex(table: Table) -> str:
     """A bare tabular, for \\input inside the user's own table environment. It needs booktabs."""
     lines = [f"% {for_latex(line)}" for line in (table.title, *table.notes)]
-    is_wide = len(table.headings) >= _WIDE
-    if is_wide:
-        # CVPR's page is 497 pt wide. A digit takes 4.25 pt in \footnotesize.
-        widths = [
-            max(map(len, (row[at].text.replace(" ± ", "") for row in table.rows)), default=0)
-            for at in range(len(table.headings))
-        ]
-        size, gap = (r"\footnotesize", 3) if sum(4.25 * width + 6 for width in widths) < 490 else (r"\scriptsize", 1.2)
-        lines.append(f"{{{size}\\setlength{{\\tabcolsep}}{{{gap}pt}}%")
+    size = _latex_size(table)
+    lines += [f"{{{size.font}\\setlength{{\\tabcolsep}}{{{size.gap}pt}}%"] if size else []
     lines += [f"\\begin{{tabular}}{{{''.join('r' if h.numeric else 'l' for h in table.headings)}}}", r"\toprule"]
     if table.groups:
         lines.append(_latex_row([f"\\multicolumn{{{span}}}{{c}}{{{for_latex(name)}}}" for name, span in table.groups]))
@@ -62,14 +70,23 @@ def as_latex(table: Table) -> str:
         r"\midrule",
     ]
     for row in table.rows:
-        lines.append(_latex_row([_latex_cell(entry, is_wide=is_wide) for entry in row]))
-    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}" + "}" * is_wide, ""])
+        lines.append(_latex_row([_latex_cell(entry, size) for entry in row]))
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}" + "}" * bool(size), ""])
 
 
-def _latex_cell(entry: Entry, *, is_wide: bool) -> str:
-    spread = re.fullmatch(r"([0-9.]+) ± ([0-9.]+)", entry.text) if is_wide else None
+def _latex_size(table: Table) -> _Size | None:
+    if len(table.headings) < _WIDE:
+        return None
+    columns = zip(*([entry.text.replace(" ± ", "") for entry in row] for row in table.rows), strict=True)
+    characters = sum(max(map(len, cells)) for cells in columns)
+    return next(size for most, size in _SIZES.items() if characters <= most)
+
+
+def _latex_cell(entry: Entry, size: _Size | None) -> str:
+    spread = re.fullmatch(r"([0-9.]+) ± ([0-9.]+)", entry.text) if size else None
     text = spread[1] if spread else for_latex(entry.text)
-    return (f"\\textbf{{{text}}}" if entry.bold else text) + (f"{{\\tiny$\\!\\pm\\!${spread[2]}}}" if spread else "")
+    deviation = f"{{\\tiny${size.plus_minus}${spread[2]}}}" if spread and size else ""
+    return (f"\\textbf{{{text}}}" if entry.bold else text) + deviation
 
 
 def _latex_row(cells: list[str]) -> str:

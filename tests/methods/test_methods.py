@@ -85,7 +85,7 @@ def test_an_adapter_does_not_depend_on_what_ran_before_or_on_loader_workers(task
     assert trained("acmap", tasks, seed=7).merged.key != alone.merged.key
 
 
-VARIANTS = [{}, {"adapter": "lora"}, {"head": "whitened"}]
+VARIANTS = [{}, {"adapter": "lora"}, {"head": "whitened"}, {"head": "whitened-cosine"}]
 
 
 @pytest.mark.parametrize(
