@@ -15,7 +15,13 @@ from acmap.benchmarks.suite import BUILT_IN_SUITES, load_suite, narrow
 
 V1 = ROOT / "tests" / "data" / "v1"
 PINNED = V1 / "pinned"
-RELEASED_BANK = {"members": "acmap", "new_member_from": "nothing", "route_after": "none"}
+RELEASED_BANK = {
+    "members": "acmap",
+    "max_gap": 0.3,
+    "chance_margin": 0,
+    "new_member_from": "nothing",
+    "route_after": "none",
+}
 NAMES, RUN_IDS = (json.loads((PINNED / name).read_text()) for name in ("names.json", "run-ids.json"))
 
 

@@ -23,13 +23,15 @@ from acmap.engine.settings import Encoding, Machine
 from acmap.engine.task import Task
 from acmap.engine.torch_engine import Engine
 from acmap.engine.workbench import Workbench
+from acmap.methods.bank import ACMapBank
 from acmap.methods.parts.router import Router
 
-CANDIDATES = (0.05, 0.1, 0.15, 0.2, 0.3, 0.5)
+DEFAULTS = ACMapBank.Settings()
+CANDIDATES = (0.025, 0.05, 0.1, 0.3)
 
 
 def judge(bench: Workbench, tasks: list[TaskData], max_gap: float) -> str:
-    router, domains, gaps = Router(bench, max_gap, max_domains=8, blocks=4), [], []
+    router, domains, gaps = Router(bench, max_gap, 8, DEFAULTS.route_after, DEFAULTS.chance_margin), [], []
     for task in tasks:
         domains.append(router.admit(Task.of(task)))
         gaps += sorted(router.gaps)[:1]

@@ -10,11 +10,12 @@ from acmap.methods.parts.heads import WhitenedHead
 from acmap.methods.state import Stateful
 
 
-def domain_gap(first: Tensor, second: Tensor, within_class: float) -> float:
+def domain_gap(first: Tensor, second: Tensor, within_class: float, margin: float = 0) -> float:
     """How far apart two sets of class means lie, as a share of the variance of the images inside a set.
 
     Two samples of one domain's classes differ by chance, the more so the fewer the classes. That much is
-    subtracted, so the gap is near 0 inside a domain whatever the size of the tasks.
+    subtracted, so the gap is near 0 inside a domain whatever the size of the tasks. Its noise grows with that
+    share too, so what is left counts only if it is above `margin` times it.
     """
     freedom = len(first) + len(second) - 2
     if freedom == 0:  # Two lone classes say nothing about domains.
@@ -22,7 +23,8 @@ def domain_gap(first: Tensor, second: Tensor, within_class: float) -> float:
     between_class = sum(float((means - means.mean(0)).square().sum()) for means in (first, second)) / freedom
     distance = float((first.mean(0) - second.mean(0)).square().sum())
     by_chance = between_class * (1 / len(first) + 1 / len(second))
-    return (distance - by_chance) / max(between_class + within_class, 1e-12)
+    beyond_chance = distance - by_chance
+    return (0 if 0 < beyond_chance < margin * by_chance else beyond_chance) / max(between_class + within_class, 1e-12)
 
 
 class _EarlyFeatures(Learner):
@@ -45,8 +47,10 @@ class Router(Stateful):
 
     remembers = ("prototypes", "head", "domain_of_class")
 
-    def __init__(self, bench: Workbench, max_gap: float, max_domains: int, blocks: int | None = None) -> None:
-        self._bench, self._max_gap, self._max_domains = bench, max_gap, max_domains
+    def __init__(
+        self, bench: Workbench, max_gap: float, max_domains: int, blocks: int | None = None, margin: float = 0
+    ) -> None:
+        self._bench, self._max_gap, self._max_domains, self._margin = bench, max_gap, max_domains, margin
         self.prototypes = torch.empty(0, bench.width)
         self.head = WhitenedHead()
         self.domain_of_class = torch.empty(0, dtype=torch.long)
@@ -61,7 +65,7 @@ class Router(Stateful):
         means = self._bench.class_means(task, [None])[:, 0]
         within_class = float(self.head.scatter.trace()) / self.head.images
         known = [self.prototypes[self.domain_of_class == domain] for domain in self.domain_of_class.unique()]
-        self.gaps = [domain_gap(old, means, within_class) for old in known]
+        self.gaps = [domain_gap(old, means, within_class, self._margin) for old in known]
         opens = not known or (min(self.gaps) > self._max_gap and len(known) < self._max_domains)
         domain = len(known) if opens else self.gaps.index(min(self.gaps))
         self.prototypes = torch.cat([self.prototypes, means])
