@@ -14,6 +14,8 @@ from acmap.support.names import composed, unknown
 def resolve_order(given: str | Sequence[str | int], classes: list[str], needed: int) -> list[str]:
     """The class names. There must be `needed` of them, so that no class is left out in silence."""
     items = _read(Path(given), classes) if isinstance(given, str) else given
+    if not items:
+        raise UserError("class_order is empty.")
     texts, by_case = [composed(str(item)).strip() for item in items], {name.casefold(): name for name in classes}
     named = [text if text in classes else by_case.get(text.casefold()) for text in texts]
     are_positions = all(text.isdecimal() and int(text) < len(classes) for text in texts)

@@ -1,5 +1,6 @@
 """Choosing how to read a folder: by its class folders, by label tables, or by the user's `layout`."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,7 +16,7 @@ from acmap.datasets.readers.table_files import TABLE_SUFFIXES
 from acmap.datasets.readers.walking import entries
 from acmap.datasets.unread import refuse_unread_format
 from acmap.support.errors import UserError, bullet_list
-from acmap.support.names import composed
+from acmap.support.names import composed, squash
 
 _PLAINLY = 0.9  # the share of rows that must find their image, and of images that must have a row
 _LIST_SUFFIXES = (*TABLE_SUFFIXES, ".json", ".yaml", ".yml", ".mat", ".xlsx", ".xls", ".pkl")
@@ -165,8 +166,10 @@ def _layout(folder: Path, tables: dict[Path, LabelTable], listed: list[Entry], i
         layout.notes.append(f"{unlabelled} row(s) have no label, and are not used.")
     if unlisted := sorted(set(index.files) - {source for _, _, source in listed}):
         layout.notes.append(f"{len(unlisted)} image(s) have no label and are not used: {layout.show(unlisted[0])}, ….")
-    if len({name.casefold() for name in layout.train}) < len(layout.train):
-        layout.notes.append("Some labels differ only in letter case, and are taken as different classes.")
+    spellings: dict[str, str] = {}
+    for name in layout.train:
+        if (other := spellings.setdefault(squash(unicodedata.normalize("NFKC", name)) or name, name)) != name:
+            layout.notes.append(f"The labels {other!r} and {name!r} look alike, but are taken as two classes.")
     return layout
 
 

@@ -133,6 +133,13 @@ def test_a_wrong_row_is_named(more, message):
     assert message in refusal("data", "verify", "./data")
 
 
+@pytest.mark.parametrize("slip", ["Ant", "ant.", "\uff41nt"])
+def test_labels_that_look_alike_are_warned_of(slip):
+    rows = [f"{path.name},{kind}" for path, kind in tree("data/images/{serial}.png", 5)]
+    lines("data/labels.csv", ["file,label", rows[0].replace("ant", slip), *rows[1:]])
+    assert "look alike" in " ".join(opened("data").notes)
+
+
 @pytest.fixture(scope="module")
 def flat(tmp_path_factory):
     folder = tmp_path_factory.mktemp("flat")
