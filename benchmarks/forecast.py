@@ -46,6 +46,7 @@ class Forecast:
 
 
 def forecast(plan: Plan, folder: Folder, cluster: Cluster | None = None) -> Forecast:
+    folder.take_up_forced(plan.items)
     finished = [item for item in plan.items if folder.is_finished(item)]
     finished_ids = {item.id for item in finished}
     todo = [item for item in plan.items if item.id not in finished_ids]

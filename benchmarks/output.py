@@ -90,6 +90,20 @@ class Folder:
             return isinstance(error, NewerFormatError)
         return not (item.forced and run.planned_at < item.run.planned_at)
 
+    def take_up_forced(self, items: list[Item]) -> list[Item]:
+        """Let the items go on with a forced sweep that did not end. Gives those that are forced anew."""
+        earlier = {each.id: each for job in self.jobs() for each in job.items if each.forced}
+        left = {
+            item.id: earlier[item.id] for item in items if item.id in earlier and not self.is_finished(earlier[item.id])
+        }
+        interrupted = [each for each in left.values() if not ((note := self.progress(each)) and note.state == "failed")]
+        for item in items:
+            if began := (interrupted[0] if interrupted else None) if item.forced else left.get(item.id):
+                item.forced = True
+                for setup in item.setups:
+                    setup.run.planned_at = began.run.planned_at
+        return [] if interrupted else [item for item in items if item.forced]
+
     def superseded(self, items: Iterable[Item]) -> set[str]:
         """The ids of those that were planned again under their title, with other code or settings, and finished."""
         if not (items := list(items)):

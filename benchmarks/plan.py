@@ -17,6 +17,7 @@ from acmap.benchmarks.jobs import Item, Kind, Resources, Setup
 from acmap.benchmarks.results import BackboneInfo, DatasetInfo, MethodInfo, Run, Trial
 from acmap.benchmarks.suite import BackboneEntry, DatasetEntry, MethodEntry, Suite
 from acmap.benchmarks.variants import Resolver, Variant
+from acmap.datasets.readers.reading import Reading
 from acmap.datasets.splits import Split
 from acmap.datasets.tasks import ordered_names
 from acmap.engine.settings import MATHS_VERSION
@@ -75,8 +76,7 @@ def make_plan(
     for items in (items for cell in cells for items in _groups(suite, cell, inputs, now)):
         for item in items:  # Two variants can come to the same settings. A grid must not lose a point by that.
             item.forced, first = force, seen.setdefault(item.id, item)
-            if item.run.trial and item.run.trial.grid and not (first.run.trial and first.run.trial.grid):
-                first.run.trial = item.run.trial
+            first.run.trials = first.run.trials_with(item.run)
         if distinct := [item for item in items if seen[item.id] is item]:
             groups.append(distinct)
     return Plan(groups, inputs, resources)
@@ -86,8 +86,14 @@ def _cell(suite: Suite, resolver: Resolver, dataset: DatasetEntry, backbone: Bac
     splits = suite.splits_of(dataset)
     entries = [each for each in suite.methods if any(each.runs_with(dataset.name, s, backbone) for s in splits)]
     variants = [resolver.variant(entry, point, dataset, backbone) for entry in entries for point in entry.points]
-    has_acmap = any(variant.method.source == "acmap" for variant in variants)
-    return _Cell(dataset, backbone, variants, resolver.variant(_ANALYSED, {}, dataset, backbone) if has_acmap else None)
+    acmap = next((variant for variant in variants if variant.method.source == "acmap"), None)
+    if acmap is None or not any(each and each.applies_to(dataset.name) for each in (suite.landscape, suite.drift)):
+        return _Cell(dataset, backbone, variants, None)
+    same_images = {key: value for key, value in acmap.given.shared.items() if key in Reading.model_fields}
+    entry = _ANALYSED.model_copy(
+        update={"settings": _ANALYSED.settings | {f"protocol.{k}": v for k, v in same_images.items()}}
+    )
+    return _Cell(dataset, backbone, variants, resolver.variant(entry, {}, dataset, backbone))
 
 
 def _groups(suite: Suite, cell: _Cell, inputs: Inputs, now: float) -> Iterator[list[Item]]:
@@ -144,7 +150,7 @@ def _setup(variant: Variant, split: str, seed: int, inputs: Inputs, now: float) 
         maths=MATHS_VERSION,
         as_published=as_published,
         planned_at=now,
-        trial=_trial(variant) if variant.point or variant.selection.evaluate_on == "val" else None,
+        trials=[_trial(variant)] if variant.point or variant.selection.evaluate_on == "val" else [],
     )
     return Setup(
         run=run,

@@ -64,11 +64,20 @@ class Run(Stored):
     maths: int
     as_published: bool
     planned_at: Annotated[float, Added(was=0)] = 0  # in seconds since 1970
-    trial: Annotated[Trial | None, Added()] = None
+    trials: Annotated[list[Trial], Added(was=[])] = []  # Several grids can have a point in common.
 
     def __eq__(self, other: object) -> bool:
         """When it was planned makes no difference."""
         return isinstance(other, Run) and {**dict(self), "planned_at": 0} == {**dict(other), "planned_at": 0}
+
+    @property
+    def grids(self) -> list[Trial]:
+        return [trial for trial in self.trials if trial.grid]
+
+    def trials_with(self, other: "Run") -> list[Trial]:
+        """Its own, and the other's in which it takes no part yet. A point of a grid needs no trial without one."""
+        grids = {(trial.entry, *trial.grid): trial for trial in (*other.grids, *self.grids)}
+        return list(grids.values()) or self.trials or other.trials
 
     @property
     def is_validation(self) -> bool:

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from types import NoneType
+from typing import Any, get_args
 
 from acmap.benchmarks.inputs import DatasetKey
 from acmap.benchmarks.suite import BackboneEntry, DatasetEntry, MethodEntry, Suite
@@ -59,7 +60,7 @@ class Variant:
         defaults = {
             key: field.get_default(call_default_factory=True) for key, field in kind.Settings.model_fields.items()
         }
-        defaults |= dataset_defaults(kind, self.source)
+        defaults |= dataset_defaults(kind, self.source, self.given.own)
         plain = self.settings.model_dump(mode="json")
         return {
             key: plain.get(key, value)
@@ -134,7 +135,9 @@ class Resolver:
             {key: value for each in side for key, value in each.items()} for side in zip(*layers, strict=True)
         )
         given = _with_absolute_order(Dealt(own, shared), self._suite.folder)
-        settings = take(to.method.kind.Settings, {**dataset_defaults(to.method.kind, source), **own})
+        settings = take(
+            to.method.kind.Settings, {**dataset_defaults(to.method.kind, source, own), **_with_nones(own, to)}
+        )
         protocol = {**paper.PROTOCOL.get(source, {}), **given.shared}
         selection = self._with_tables_found(take(Selection, protocol), source)
         if entry in self._suite.methods:
@@ -177,6 +180,12 @@ class Resolver:
             if selection.labels
             else selection
         )
+
+
+def _with_nones(own: dict[str, Any], to: Recipient) -> dict[str, Any]:
+    """TOML has no None, so an optional setting takes "none" for it."""
+    optional = {key for key in own if NoneType in get_args(to.fields[key].annotation)}
+    return {key: None if key in optional and value == "none" else value for key, value in own.items()}
 
 
 def _with_absolute_order(dealt: Dealt, folder: Path) -> Dealt:

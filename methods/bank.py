@@ -85,6 +85,11 @@ class ACMapBank(Method):
         return ACMap.traits(settings) if settings.members == "acmap" else cls._changed(settings, Method.variant_keys)
 
     @classmethod
+    def for_dataset(cls, dataset: str, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Its members' own: ACMap+ has one set of defaults for all."""
+        return super().for_dataset(dataset, given) if given.get("members") == "acmap" else {}
+
+    @classmethod
     def idle_keys(cls, settings: Any) -> set[str]:
         return {"lr", *paper.ABLATED} if settings.members == "plus" else {"plus_lr"}
 

@@ -71,6 +71,10 @@ class Method(Stateful, ABC):
         return cls._changed(settings, cls.variant_keys)
 
     @classmethod
+    def for_dataset(cls, dataset: str, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        return cls.dataset_settings.get(dataset, {})
+
+    @classmethod
     def idle_keys(cls, settings: Any) -> set[str]:
         """Settings that change nothing, given the others. A user who sets one is told."""
         return set()

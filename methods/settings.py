@@ -94,7 +94,9 @@ class Dealer:
     def _scoped(self, values: Mapping[str, Any]) -> list[tuple[str, str, Any]]:
         settings = []
         for name, value in values.items():
-            if isinstance(value, Mapping) and name not in self._known:  # TOML reads a dotted key as a table.
+            if (
+                isinstance(value, Mapping) and name not in self._known and "." not in name
+            ):  # TOML reads a dotted key as a table.
                 settings += [(name, str(key), item) for key, item in value.items()]
             else:
                 settings.append((*str(name).rpartition(".")[::2], value))
@@ -107,13 +109,13 @@ def check_keys(
     Dealer([Recipient(method) for method in methods], groups).check(values, quiet=quiet)
 
 
-def dataset_defaults(kind: type[Method], dataset: str) -> dict[str, Any]:
+def dataset_defaults(kind: type[Method], dataset: str, given: Mapping[str, Any]) -> dict[str, Any]:
     """The values that a dataset brings, less those whose default a subclass has stated since."""
     owner = next(base for base in kind.__mro__ if "dataset_settings" in vars(base) and issubclass(base, Method))
     if owner is Method and not issubclass(kind.Settings, Recipe):
         return {}
     covered = (Recipe if owner is Method else owner.Settings).__mro__
-    values = kind.dataset_settings.get(dataset, {}).items()
+    values = kind.for_dataset(dataset, given).items()
     return {key: value for key, value in values if (stated := _stated_by(kind, key)) and stated[0] in covered}
 
 

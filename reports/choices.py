@@ -54,7 +54,7 @@ def _named(kind: str, texts: Sequence[str], valid: list[str], find: Callable[[st
 
 
 def _spelling(name: str) -> str:
-    return squash(name.replace("+", "plus").replace("∞", "none").replace(".", "point"))
+    return squash(name.replace("∞", "none").replace(".", "point"))
 
 
 def _rows_named(grid: Grid, text: str) -> list[str]:

@@ -61,6 +61,7 @@ def collect(folders: list[Folder], *, all_versions: bool = False, only: set[str]
     for name, (folder, item) in planned.items():
         if item.forced or (name not in results and name not in analyses):
             progress = folder.progress(item)
+            results.pop(name, None)  # Its old result must not stand beside the new ones of a forced sweep.
             gaps.append(Gap(item, progress.cause if progress else ""))
     collection = Collection(
         [results[name] for name in sorted(results)],
@@ -78,8 +79,8 @@ def _latest_code(collection: Collection) -> Collection:
     def is_current(run: Run) -> bool:
         files = {run.method.file, ""}
         kin = [r for r in runs if r.method.name == run.method.name and (r.method.file in files or not run.method.file)]
-        latest = max(((each.method.version, each.planned_at) for each in kin), default=None)
-        return not kin or any(_code(r) == _code(run) and (r.method.version, r.planned_at) == latest for r in kin)
+        latest = max((each.planned_at for each in kin), default=None)
+        return not kin or any(_code(r) == _code(run) and r.planned_at == latest for r in kin)
 
     analyses = [each for each in collection.analyses if all(map(is_current, _runs_of(each)))]
     for analysis in collection.analyses:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable
 from pathlib import PurePath
 from typing import Any, TypeVar
 
-from acmap.benchmarks.results import Run
+from acmap.benchmarks.results import Run, Trial
 from acmap.datasets.catalogue import CATALOGUE
 from acmap.datasets.splits import Split
 from acmap.methods.catalogue import PLACES
@@ -91,12 +91,17 @@ def _position(name: str, first: Iterable[str]) -> tuple[int, str]:
     return (order.index(name), "") if name in order else (len(order), name)
 
 
+def grid_point(run: Run) -> Trial | None:
+    """The point of a grid that the run is named for."""
+    return next((trial for trial in run.grids if run.label.startswith(f"{trial.entry} [")), None)
+
+
 def row_order(run: Run) -> tuple[Any, ...]:
     """A method's usual variant comes first."""
-    settings, trial = run.method.settings, run.trial
+    settings, trial = run.method.settings, grid_point(run)
     method = run.method.keeps_images, _position(run.method.name, METHOD_ORDER)
     values = [(key, value_order(value)) for key, value in settings.items()]
-    if trial and trial.grid:
+    if trial:
         return (
             method,
             [True] * 9,

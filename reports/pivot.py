@@ -82,7 +82,7 @@ class Column:
     def leading_rows(self, method: str) -> list[str]:
         """The rows that stand for a method: its usual variant, or else the best of a grid on validation images."""
         cells = {row: cell for row, cell in self.cells.items() if cell.run.method.name == method}
-        runs = {row: cell.run for row, cell in cells.items() if not _is_point(cell.run)}
+        runs = {row: cell.run for row, cell in cells.items() if not naming.grid_point(cell.run)}
         if not runs:  # Nothing is ever chosen by its test accuracy.
             return [max(cells, key=lambda row: cells[row].merit)] if cells and self.run.is_validation else list(cells)
         usual = runs[reference_row(runs) or next(iter(runs))]
@@ -132,10 +132,6 @@ class Grid:
         return self._columns[self._titles[run.id]]
 
 
-def _is_point(run: Run) -> bool:
-    return bool(run.trial and run.trial.grid and run.label.startswith(f"{run.trial.entry} ["))
-
-
 def _variant(run: Run) -> tuple[object, ...]:
     """What makes a row a variant of its method. Rows that differ in anything else, such as the rate, are peers."""
     own = {key: value for key, value in run.method.changed.items() if key not in Recipe.model_fields}
@@ -147,7 +143,7 @@ def _variant(run: Run) -> tuple[object, ...]:
 
 
 def _has_own_label(run: Run) -> bool:
-    return run.label != run.caption and not _is_point(run)
+    return run.label != run.caption and not naming.grid_point(run)
 
 
 def reference_row(runs: Mapping[str, Run]) -> str | None:

@@ -2,7 +2,8 @@
 
 import json
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import tomli_w
 
@@ -13,9 +14,9 @@ from acmap.reports.pivot import Cell, Grid
 _ONLY_FOR_TUNING = ("evaluate_on", "val_share", "protocol.evaluate_on", "protocol.val_share")
 
 
-def trial_of(cell: Cell) -> Trial:
-    assert cell.run.trial
-    return cell.run.trial
+class Point(NamedTuple):
+    trial: Trial
+    cell: Cell
 
 
 @dataclass
@@ -23,57 +24,57 @@ class Search:
     """One method entry on one dataset, split and backbone. Without a grid it has one point."""
 
     place: str
-    points: list[Cell] = field(default_factory=list)  # in the order of their values
+    points: list[Point] = field(default_factory=list)  # in the order of their values
 
     @property
     def keys(self) -> list[str]:
-        return list(trial_of(self.points[0]).grid)
+        return list(self.best.trial.grid)
 
     @property
     def name(self) -> str:
-        return trial_of(self.points[0]).entry
+        return self.best.trial.entry
 
     @property
     def is_validation(self) -> bool:
-        return self.points[0].run.is_validation
+        return self.best.cell.run.is_validation
 
-    @property
-    def best(self) -> Cell:
-        return max(self.points, key=lambda cell: cell.merit)
+    @cached_property
+    def best(self) -> Point:
+        return max(self.points, key=lambda point: point.cell.merit)
 
-    def along(self, key: str) -> list[Cell]:
+    def along(self, key: str) -> list[Point]:
         """The points that have the best one's values for all other keys."""
-        best = trial_of(self.best).grid
-        return [cell for cell in self.points if {**trial_of(cell).grid, key: best[key]} == best]
+        best = self.best.trial.grid
+        return [point for point in self.points if {**point.trial.grid, key: best[key]} == best]
 
     @property
     def edges(self) -> list[str]:
         """The keys whose best value is the least or the greatest of three or more numbers."""
-        lines = {key: self.along(key) for key in self.keys if value_order(trial_of(self.best).grid[key])[0] == 0}
+        lines = {key: self.along(key) for key, value in self.best.trial.grid.items() if value_order(value)[0] == 0}
         return [key for key, line in lines.items() if len(line) > 2 and self.best in (line[0], line[-1])]
 
 
 def searches(grid: Grid) -> list[Search]:
     found: dict[str, Search] = {}
-    for column in grid.columns:
-        for cell in column.cells.values():
-            if trial := (run := cell.run).trial:
-                fixed = {k: v for k, v in {**run.protocol, **trial.settings}.items() if k not in trial.grid}
-                data = run.dataset.fingerprint, run.split, run.backbone.fingerprint
-                key = json.dumps([data, trial.entry, run.method.code, list(trial.grid), fixed], sort_keys=True)
-                place = column_title(run) if trial.grid.keys() & run.protocol.keys() else column.title
-                found.setdefault(key, Search(place)).points.append(cell)
+    for column, cell in ((each, cell) for each in grid.columns for cell in each.cells.values()):
+        run = cell.run
+        for trial in run.trials:
+            fixed = {key: value for key, value in {**run.protocol, **trial.settings}.items() if key not in trial.grid}
+            data = run.dataset.fingerprint, run.split, run.backbone.fingerprint
+            key = json.dumps([data, trial.entry, run.method.code, list(trial.grid), fixed], sort_keys=True)
+            place = column_title(run) if trial.grid.keys() & run.protocol.keys() else column.title
+            found.setdefault(key, Search(place)).points.append(Point(trial, cell))
     for search in found.values():
-        search.points.sort(key=lambda cell: [value_order(value) for value in trial_of(cell).grid.values()])
+        search.points.sort(key=lambda point: [value_order(value) for value in point.trial.grid.values()])
     return list(found.values())
 
 
 def best_suite(grid: Grid) -> str | None:
     """Each entry that ran on validation images, at its best settings, to sweep on the test images."""
-    tuned = [search for search in searches(grid) if search.is_validation and search.best.results]
+    tuned = [search for search in searches(grid) if search.is_validation and search.best.cell.results]
     if not any(search.keys for search in tuned):
         return None
-    best = [(search.best.run, trial_of(search.best)) for search in tuned]
+    best = [(search.best.cell.run, search.best.trial) for search in tuned]
     splits: dict[str, dict[str, None]] = {}
     for run, trial in best:
         splits.setdefault(trial.dataset_source, {})[run.split] = None
@@ -83,7 +84,7 @@ def best_suite(grid: Grid) -> str | None:
         own = {key: value for key, value in trial.settings.items() if key not in (*common, *_ONLY_FOR_TUNING)}
         entry = {
             "name": trial.method_source,
-            "label": trial.label,
+            "label": trial.label or f"{trial.entry}, tuned" * _varies(trial, best),
             "datasets": [trial.dataset_source] * (len(splits) > 1),
             "splits": [run.split] * (len(splits[trial.dataset_source]) > 1),
             "backbones": [run.backbone.label or run.backbone.name] * (len(backbones) > 1),
@@ -91,13 +92,18 @@ def best_suite(grid: Grid) -> str | None:
         }
         entries.append({key: value for key, value in entry.items() if value})
     suite = {
-        "seeds": sorted({seed for search in tuned for seed in search.best.planned_seeds}),
+        "seeds": sorted({seed for search in tuned for seed in search.best.cell.planned_seeds}),
         "backbones": [{"name": each.name} | ({"label": each.label} if each.label else {}) for each in backbones],
         "datasets": [{"name": name, "splits": list(its)} for name, its in splits.items()],
         "methods": entries,
         "settings": _typeable(common),
     }
     return "# The settings with the best final accuracy on validation images.\n" + tomli_w.dumps(suite)
+
+
+def _varies(trial: Trial, best: list[tuple[Run, Trial]]) -> bool:
+    """Whether its best has other names on other datasets, which would put it in several rows."""
+    return len({run.caption for run, other in best if (other.entry, *other.grid) == (trial.entry, *trial.grid)}) > 1
 
 
 def _common_settings(best: list[tuple[Run, Trial]]) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from tiny import SETTINGS, tasks_of, trained
 from user_methods import UserFile
 
 import acmap
+from acmap.methods.registry import source_of
 
 CELL = """
 from acmap.methods.simplecil import SimpleCIL
@@ -50,6 +51,14 @@ def test_run_gives_what_the_command_gives(shapes, backbone, run_it):
 def test_a_class_from_a_notebook_is_named_by_its_code_and_values(run_it):
     good, again, bad = (run_it(notebook(sign)) for sign in (1, 1, -1))
     assert good.id == again.id != bad.id and good.final > 10 > bad.final
+
+
+@pytest.mark.parametrize(
+    "values",
+    [(torch.neg, torch.abs), (range(2), range(3)), (torch.half, torch.float), (torch.zeros(2, 3), torch.zeros(3, 2))],
+)
+def test_any_value_that_it_uses_is_part_of_its_name(values):
+    assert len({source_of(notebook(value)) for value in values}) == 2
 
 
 def test_its_exception_is_raised_with_its_traceback(run_it):

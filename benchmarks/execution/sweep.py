@@ -99,7 +99,7 @@ def sweep_on_slurm(plan: Plan, folder: Folder, cluster: Cluster, *, wait: bool, 
         if UNKNOWN in states.values():
             raise SlurmError("Cannot tell what is queued already, so nothing was submitted. Try again later.")
         alive = [job for job in earlier if states[job.id].alive and not folder.cancel_path(job.sweep).exists()]
-        taken = {each.item.id for each in standings(folder, alive, states) if each.state != "failed"}
+        taken = {each.item.id for each in standings(folder, alive, states) if each.state not in ("failed", "done")}
         room = submit.room_in_queue(cluster, report=report) if wanted - taken else None
         jobs = _record(plan, [item for item in todo if item.id not in taken], folder, sweep, earlier, states)
         if taken & wanted:
@@ -124,6 +124,9 @@ def _is_at_hand_only(plan: Plan) -> bool:
 
 def _unfinished(plan: Plan, folder: Folder, *, relabel: bool = True) -> list[Item]:
     folder.create()
+    for item in folder.take_up_forced(plan.items):
+        if not folder.is_locked(item.id):
+            folder.checkpoint_path(item).unlink(missing_ok=True)
     todo = [item for item in plan.items if not folder.is_finished(item)]
     if finished := len(plan.items) - len(todo):
         log.info("%d of %d run(s) and analyses are finished already.", finished, len(plan.items))
@@ -135,13 +138,14 @@ def _bring_up_to_date(plan: Plan, folder: Folder, *, relabel: bool) -> None:
     """A new label or grid needs no new run. Nor does going back to earlier code, which is then the latest again."""
     results = {result.id: result for result in read_all(Result, folder.runs)[0]}
     by_age = sorted(results.values(), key=lambda result: result.planned_at)
-    latest_code = {result.method.name: result.method.code for result in by_age}
+    latest_code = {result.method.name: (result.method.code, result.method.version) for result in by_age}
     for run in (item.run for item in plan.items if item.id in results and not item.forced):
         stored = results[run.id]
-        names = {"label": run.label, "caption": run.caption, "trial": run.trial, "backbone": run.backbone}
-        same_names = (stored.label, stored.trial, stored.backbone.label) == (run.label, run.trial, run.backbone.label)
+        trials = run.trials_with(stored)
+        names = {"label": run.label, "caption": run.caption, "trials": trials, "backbone": run.backbone}
+        same_names = (stored.label, stored.trials, stored.backbone.label) == (run.label, trials, run.backbone.label)
         changes: dict[str, Any] = names if relabel and not same_names else {}
-        if latest_code[run.method.name] != run.method.code:
+        if latest_code[run.method.name] != (run.method.code, run.method.version):
             changes["planned_at"] = run.planned_at
         if changes:
             changes["version"] = Result.model_fields["version"].default
@@ -162,9 +166,9 @@ def _prepare(plan: Plan, todo: list[Item]) -> None:
     for group in plan.groups:
         seen = set()
         for item in group:  # A method's later variants usually share the first one's training.
-            run, kind = item.run, (item.run.method.name, item.run.method.settings.get("lr"))
+            run, kind = item.run, (item.run.method.name, str(item.run.method.settings.get("lr")))
             epochs = run.method.settings.get("epochs", 0) if item.kind == "run" and kind not in seen else 0
-            item.weight = images[run.dataset.fingerprint] * (1 + epochs)
+            item.weight = images[run.dataset.fingerprint] * (1 + (epochs if isinstance(epochs, int) else 0))
             seen.add(kind)
 
 
@@ -201,9 +205,6 @@ def _record(
     ]
     for job in jobs:
         making_room(plan.resources.cache, partial(folder.save, job))
-    for item in todo:
-        if item.forced and not folder.is_locked(item.id):
-            folder.checkpoint_path(item).unlink(missing_ok=True)
     for job in earlier:
         if not states[job.id].alive:
             job.items = [i for i in job.items if not (i.id in chosen or i.title in titles or folder.is_finished(i))]

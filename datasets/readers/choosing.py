@@ -8,7 +8,8 @@ from pathlib import Path
 from acmap.datasets.readers import names
 from acmap.datasets.readers.arrangement import Entry, Layout, Source
 from acmap.datasets.readers.image_index import ImageIndex
-from acmap.datasets.readers.label_tables import LabelTable, NoLabelsError, read_table
+from acmap.datasets.readers.joining import joined, require_one_version, with_real_labels
+from acmap.datasets.readers.label_tables import LabelTable, NoLabelsError, alike, read_table
 from acmap.datasets.readers.layout import read_folders
 from acmap.datasets.readers.patterns import read_pattern
 from acmap.datasets.readers.reading import Reading
@@ -21,6 +22,8 @@ from acmap.support.names import composed, squash
 _PLAINLY = 0.9  # the share of rows that must find their image, and of images that must have a row
 _LIST_SUFFIXES = (*TABLE_SUFFIXES, ".json", ".yaml", ".yml", ".mat", ".xlsx", ".xls", ".pkl")
 _LIST_WORDS = {"label", "labels", "split", "splits", "annotation", "annotations", "annos", "metadata", "imagelabels"}
+_SPLIT_LIST_WORDS = {"list", "set", "gt", "ground", "truth", "map", "solution", "images"}
+_MADE_UP = {"submission", "sample", "prediction", "predictions", "preds", "results"}  # tables of a model's labels
 _MOST_LISTS_A_FOLDER = 100  # Past that they are notes on single images.
 
 
@@ -86,18 +89,20 @@ def _from_plain_tables(
         labels, found = {label for _, label, _ in table.entries}, _found(table.entries, index)
         if len(found) < _PLAINLY * len(table.entries):
             problems.append(f"Only {len(found)} of the {len(table.entries)} images in {file.name} are there.")
-        elif labels and "submission" not in file.name.casefold():  # A competition's has made-up labels.
+        elif labels and not _MADE_UP & set(names.words(file.stem)):
             tables[file] = table
     tables = {file: table for file, table in tables.items() if table.has_split} or ({} if by_folders else tables)
+    tables = with_real_labels(tables)
     try:
-        listed = _joined(tables)
+        require_one_version(tables, folder)
+        listed = joined(tables)
     except UserError as error:
         problems.append(str(error))
         return None
-    if by_folders and listed and not any(split == "train" for split, _, _ in listed):
+    if by_folders and not _agrees(tables, listed, by_folders):
+        return None
+    if by_folders and not any(split == "train" for split, _, _ in listed):
         held_out = {source for _, _, source in listed}
-        if not {composed(label) for _, label, _ in listed} <= by_folders.train.keys():
-            return None
         listed += [entry for entry in by_folders.entries if entry[2] not in held_out]
     found, places = _found(listed, index), {source.parent for _, _, source in listed if isinstance(source, Path)}
     meant = (
@@ -114,6 +119,22 @@ def _from_plain_tables(
     return None if by_folders and layout.test is None else layout
 
 
+def _agrees(tables: dict[Path, LabelTable], listed: list[Entry], by_folders: Layout) -> bool:
+    """Beside sound class folders, tables may give the split, but only if they sort the images as some folders do."""
+    class_of = {source: label for _, label, source in by_folders.entries}
+    rows = [
+        (composed(label), class_of[each], each.parent.name)
+        for _, label, each in listed
+        if isinstance(each, Path) and each in class_of
+    ]
+    labels, classes, parents = ([row[at] for row in rows] for at in range(3))
+    if any(split == "train" for split, _, _ in listed):
+        return alike(labels, classes) or alike(labels, parents)
+    named = {composed(label) for _, label, _ in listed}
+    is_a_split = all(set(names.besides_split(file.stem)) <= _LIST_WORDS | _SPLIT_LIST_WORDS for file in tables)
+    return is_a_split and labels == classes and len(named) > 1 and named <= by_folders.train.keys()
+
+
 def _from_named_tables(folder: Path, reading: Reading) -> Layout:
     if reading.layout:
         raise UserError("Give labels or layout, not both.")
@@ -123,9 +144,10 @@ def _from_named_tables(folder: Path, reading: Reading) -> Layout:
             tables[file] = read_table(file, index, reading.label_column)
         except NoLabelsError as error:
             refusals.append(str(error))
+    refusals += [f"{file.name} has no column of labels." for file in tables.keys() - with_real_labels(tables).keys()]
     if refusals:
         raise UserError("\n".join(refusals))
-    return _layout(folder, tables, _joined(tables), index)
+    return _layout(folder, tables, joined(tables), index)
 
 
 def _named_files(folder: Path, name: str) -> list[Path]:
@@ -140,17 +162,6 @@ def _named_files(folder: Path, name: str) -> list[Path]:
     if not (found := [file for file in found if file.is_file()]):
         raise UserError(f"There is no table {name!r} in {folder}.")
     return found
-
-
-def _joined(tables: dict[Path, LabelTable]) -> list[Entry]:
-    seen: dict[Source, tuple[Entry, Path]] = {}
-    for file, table in tables.items():
-        for entry in table.entries:
-            first, its_file = seen.setdefault(entry[2], (entry, file))
-            if first != entry:
-                both = f"{first[0]} of {first[1]!r} in {its_file.name}, and {entry[0]} of {entry[1]!r} in {file.name}"
-                raise UserError(f"{entry[2]} is listed as {both}. Mend that, or name tables with --set labels=FILE.")
-    return [entry for entry, _ in seen.values()]
 
 
 def _found(listed: list[Entry], index: ImageIndex) -> set[Source]:

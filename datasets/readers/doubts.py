@@ -1,6 +1,7 @@
 """Telling when the folders that were taken for classes are something else."""
 
 from collections import Counter
+from itertools import combinations
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,7 +33,9 @@ def find_doubt(layout: Layout, place: Path, pattern: str, *, to_benchmark: bool)
         return Doubt(f"{problem}. {way_out}; or if these are the classes, {offer('{class}')}.", True)
 
     nested = all(len(folders) > 1 for folders in below.values())
-    if _are_splits(classes):
+    splits = [name for name in classes if names.split_named(name) and len(below[name]) > 1]
+    if _are_splits(classes) or any(below[one] == below[other] for one, other in combinations(splits, 2)):
+        nested = nested or len(splits) > 1
         return stop(f"Its folders ({listed}) are splits, not classes", "{split}/{class}" if nested else None)
     if len(classes) > 1 and all(map(names.means_shard, classes)):
         return stop(f"Its folders ({listed}) are shards, not classes", "*/{class}" if nested else None)
@@ -51,9 +54,23 @@ def find_doubt(layout: Layout, place: Path, pattern: str, *, to_benchmark: bool)
         problem = f"Taking {listed} as the classes, though each holds the same sub-folders ({', '.join(shared[:6])})."
         effect = " The split that these give is ignored." if _are_splits(shared) else ""
         return Doubt(f"{problem}{effect} For the other reading, pass {offer(other)}.", False)
+    if deeper := _level_of_deeper_classes(layout, place):
+        problem = f"Taking {listed} as the classes, though each holds nothing but further folders."
+        return Doubt(f"{problem} If those are the classes, pass {offer(deeper)}.", False)
     if pictures and len(classes) > 1:
         return Doubt(f"Taking {pictures}/ as a class. If it holds them, pass {offer(f'{pictures}/{{class}}')}.", False)
     return None
+
+
+def _level_of_deeper_classes(layout: Layout, place: Path) -> str | None:
+    """Where every class's images lie in several folders of one depth, as in `amazon/images/CLASS` or `a/abbey`."""
+    homes = [
+        {each.parent.relative_to(place) for each in files if isinstance(each, Path)} for files in layout.train.values()
+    ]
+    depths = {len(home.parts) for each in homes for home in each}
+    if len(depths) > 1 or depths <= {1} or sum(map(len, homes)) < 2 * len(homes):
+        return None
+    return "*/" * (depths.pop() - 1) + "{class}"
 
 
 def _are_splits(folders: list[str]) -> bool:

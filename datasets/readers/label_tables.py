@@ -14,6 +14,8 @@ from acmap.support.names import squash
 _LABEL_WORDS = {"label", "labels", "class", "category", "target", "species", "breed"}
 _SPLIT_COLUMNS = {"split", "set", "subset", "partition", "phase", "usage"}
 _IS_TRAINING = {"istrain", "istraining", "istrainingimage", "train"}
+_IS_HELD_OUT: dict[str, names.SplitName] = {"isvalid": "val", "isval": "val", "istest": "test"}
+_NEVER_LABELS = {"fold", "kfold", "index", "source"}
 _YES, _NO = {"1", "true", "yes"}, {"0", "false", "no"}
 _ROWS_TRIED = 60
 
@@ -27,6 +29,8 @@ class LabelTable:
     entries: list[Entry] = field(default_factory=list)
     has_split: bool = False
     unlabelled: int = 0  # rows
+    is_guess: bool = False  # It has headings, and none says that it holds labels.
+    names: dict[str, str] = field(default_factory=dict)  # of the classes that it numbers
 
 
 def read_table(file: Path, index: ImageIndex, label_column: str | None) -> LabelTable:
@@ -40,6 +44,8 @@ def read_table(file: Path, index: ImageIndex, label_column: str | None) -> Label
         path_column = None
     else:
         header, rows, path_column = _best_parsing(file, index, own_split)
+    if not rows:
+        raise NoLabelsError(f"{file.name} has no rows.")
     columns = [[row[at] if at < len(row) else "" for row in rows] for at in range(max(map(len, [header, *rows])))]
     headings = [*header, *[""] * len(columns)]
     others = {at: cells for at, cells in enumerate(columns) if at != path_column and any(cells)}
@@ -48,10 +54,10 @@ def read_table(file: Path, index: ImageIndex, label_column: str | None) -> Label
     if path_column is not None:
         sources = [_image(cell, file, index, split) for cell, split in zip(columns[path_column], splits, strict=True)]
     table = LabelTable()
-    for source, split, label in zip(
-        sources, splits, _labels(file, headings, others, sources, label_column), strict=True
-    ):
-        split = split or (index.split_of(source) if isinstance(source, Path) else None)
+    labels = _labels(table, file, headings, others, sources, label_column)
+    for source, split, label in zip(sources, splits, labels, strict=True):
+        if split is None and isinstance(source, Path):  # Pictures of trains are a class, not a split.
+            split = index.split_of(source.parent if source.parent.name == label else source)
         table.entries += [(split or "train", label, source)] if label else []
         table.unlabelled += not label
         table.has_split |= split is not None
@@ -98,6 +104,8 @@ def _take_splits(file: Path, headings: list[str], others: dict[int, list[str]]) 
         heading, values = squash(headings[at]), {cell.casefold() for cell in cells}
         if heading in _IS_TRAINING and values <= _YES | _NO:
             return ["train" if cell.casefold() in _YES else "test" for cell in others.pop(at)]
+        if heading in _IS_HELD_OUT and values <= _YES | _NO:
+            return [_IS_HELD_OUT[heading] if cell.casefold() in _YES else "train" for cell in others.pop(at)]
         unknown = sorted(value for value in values if not names.split_named(value))
         if heading == "split" and unknown:
             raise UserError(f"In {file.name}, the split {unknown[0]!r} is none of train, val and test.")
@@ -109,7 +117,12 @@ def _take_splits(file: Path, headings: list[str], others: dict[int, list[str]]) 
 
 
 def _labels(
-    file: Path, headings: list[str], others: dict[int, list[str]], sources: list[Source], chosen: str | None
+    table: LabelTable,
+    file: Path,
+    headings: list[str],
+    others: dict[int, list[str]],
+    sources: list[Source],
+    chosen: str | None,
 ) -> list[str]:
     valid = ", ".join(headings[at] or str(at + 1) for at in others)
     folders = [source.parent.name if isinstance(source, Path) else "" for source in sources]
@@ -118,24 +131,43 @@ def _labels(
         if not found:
             raise NoLabelsError(f"{file.name} has no column {chosen!r} of labels. It has: {valid or 'none'}.")
         return others[found[0]]
+    if one_hot := _from_one_hot(headings, others):
+        return one_hot
     plain = [at for at in others if squash(headings[at]) == "label"]
     worded = [at for at in others if _LABEL_WORDS & set(names.words(headings[at]))]
-    repeating = [at for at, cells in others.items() if len(set(cells)) < len(cells)]
-    found = plain or worded or (repeating if any(headings) else list(others)[:1])
+    repeating = [
+        at for at, cells in others.items() if len(set(cells)) < len(cells) and squash(headings[at]) not in _NEVER_LABELS
+    ]
+    found = plain or worded or (repeating if any(headings) else repeating[:1])
+    table.is_guess = any(headings) and not worded
     if not found and len(set(folders)) > 1:  # A list of paths alone: the folders are the classes.
         return folders
-    if not found:
+    if not (found := found or ([] if any(headings) else list(others)[:1])):
         raise NoLabelsError(f"{file.name} has no column of labels.")
     labels = others[found[0]]
-    if not all(_alike(labels, others[at]) for at in found):
+    if not all(alike(labels, others[at]) for at in found):
         raise UserError(f"{file.name} has several columns that could be the labels ({valid}). Set label_column=NAME.")
+    if all(label.startswith("[") and label.endswith("]") for label in labels):
+        raise UserError(f"{file.name} has a list of labels for each image. Give it one.")
     # Where numbers stand for classes that also have names, the names are used.
     spellings = [labels, *(others[at] for at in (*found, *worded)), folders]
-    return next(
-        (each for each in spellings if _alike(labels, each) and not "".join(each).isdecimal() and all(each)), labels
-    )
+    named = next((s for s in spellings if alike(labels, s) and not "".join(s).isdecimal() and all(s)), labels)
+    table.names = {number: name for number, name in zip(labels, named, strict=True) if number != name}
+    return named
 
 
-def _alike(first: list[str], second: list[str]) -> bool:
+def _from_one_hot(headings: list[str], others: dict[int, list[str]]) -> list[str] | None:
+    """A column for each class, with a 1 in one of them."""
+    flags = {
+        headings[at]: cells for at, cells in others.items() if set(cells) <= {"0", "1", "0.0", "1.0"} and headings[at]
+    }
+    marked = [
+        [name for name, cell in zip(flags, row, strict=True) if float(cell)]
+        for row in zip(*flags.values(), strict=True)
+    ]
+    return [each[0] for each in marked] if len(flags) > 1 and all(len(each) == 1 for each in marked) else None
+
+
+def alike(first: list[str], second: list[str]) -> bool:
     """Whether the two sort the rows into the same classes, and several."""
     return first == second or 1 < len(set(first)) == len(set(second)) == len(set(zip(first, second, strict=True)))

@@ -29,12 +29,14 @@ def image_columns(file: Path) -> list[str]:
 def text_rows(file: Path) -> list[list[str]]:
     """The header and the plain columns. Hugging Face's numbered labels get their names, and its -1 is no label."""
     table = _open(file)
-    columns = [
-        field.name for field in table.schema_arrow if not field.type.num_fields and "binary" not in str(field.type)
-    ]
-    about = (
-        json.loads((table.schema_arrow.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
-    )
+    fields = [field for field in table.schema_arrow if "binary" not in str(field.type)]
+    if lists := [field.name for field in fields if field.type.num_fields and "label" in field.name.casefold()]:
+        raise UserError(f"{file.name} has a list of labels for each image, in {lists[0]}. Give it one.")
+    columns = [field.name for field in fields if not field.type.num_fields]
+    described = json.loads((table.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
+    about = {
+        name: each for name, each in described.get("info", {}).get("features", {}).items() if isinstance(each, dict)
+    }
     texts = []
     for name, values in table.read(columns).to_pydict().items():
         named = dict(enumerate(about.get(name, {}).get("names", [])))

@@ -7,38 +7,36 @@ from matplotlib.artist import Artist
 from acmap.reports.figures.style import Picture, finish, legend_name, looks, new_figure, plain_log_ticks
 from acmap.reports.naming import value_order
 from acmap.reports.pivot import Grid
-from acmap.reports.tuning import Search, searches, trial_of
+from acmap.reports.tuning import Search, searches
 from acmap.support.names import show_value
 
 
 def sensitivities(grid: Grid) -> Iterator[Picture]:
     by_key: dict[tuple[str, str], list[Search]] = {}
     for search in searches(grid):
-        for key in search.keys if search.best.results else ():
+        for key in search.keys if search.best.cell.results else ():
             by_key.setdefault((search.place, key), []).append(search)
     return (_sensitivity(grid, key, found) for (_, key), found in by_key.items())
 
 
 def _sensitivity(grid: Grid, key: str, found: list[Search]) -> Picture:
     images = "validation" if found[0].is_validation else "test"
-    figure = new_figure(f"Sensitivity to {key}, on {images} images", grid, found[0].best.run)
+    figure = new_figure(f"Sensitivity to {key}, on {images} images", grid, found[0].best.cell.run)
     axes, names = figure.subplots(), [search.name for search in found]
     named = {
         name + f" #{n}" * (names.count(name) > 1): s for n, (name, s) in enumerate(zip(names, found, strict=True), 1)
     }
-    values = sorted((trial_of(cell).grid[key] for search in found for cell in search.along(key)), key=value_order)
+    values = sorted((point.trial.grid[key] for search in found for point in search.along(key)), key=value_order)
     is_numeric = all(type(value) in (int, float) for value in values)
     ticks = list(dict.fromkeys(map(show_value, values)))
     legend: dict[str, Artist] = {}
-    for name, look in looks(grid, {name: search.best.run for name, search in named.items()}).items():
-        cells = [cell for cell in named[name].along(key) if cell.results]
-        x = [
-            value if is_numeric else ticks.index(show_value(value)) for value in (trial_of(c).grid[key] for c in cells)
-        ]
-        finals = [cell.summary("final") for cell in cells]
+    for name, look in looks(grid, {name: search.best.cell.run for name, search in named.items()}).items():
+        points = [point for point in named[name].along(key) if point.cell.results]
+        x = [p.trial.grid[key] if is_numeric else ticks.index(show_value(p.trial.grid[key])) for p in points]
+        finals = [point.cell.summary("final") for point in points]
         means = [final.mean or 0 for final in finals]
         axes.errorbar(x, means, [final.std or 0 for final in finals], color=look["color"], fmt="none", alpha=0.5)
-        legend[legend_name(name, cells[0].run)] = axes.plot(x, means, markersize=6, linewidth=1.3, **look)[0]
+        legend[legend_name(name, points[0].cell.run)] = axes.plot(x, means, markersize=6, linewidth=1.3, **look)[0]
     if not is_numeric:
         axes.set_xticks(range(len(ticks)), ticks)
     elif 0 < 8 * values[0] <= values[-1]:

@@ -93,7 +93,7 @@ def plus_ablation_table(grid: Grid) -> Table:
     comparisons = []
     for column in grid.columns:
         variants = [
-            row for row, cell in column.cells.items() if cell.run.method.name == "acmap-plus" and not cell.run.trial
+            row for row, cell in column.cells.items() if cell.run.method.name == "acmap-plus" and not cell.run.grids
         ]
         comparisons += [(column, row, variants[0]) for row in variants]
     return _differences("ablation-acmap-plus", "The share of each step of {}", comparisons)

@@ -9,11 +9,18 @@ from acmap.reports.naming import USUAL, backbone_name
 from acmap.reports.pivot import Cell, Column
 from acmap.support.names import show_value
 
+_CUTS = ("max_classes", "train_per_class", "test_per_class", "shots")
+
 
 def describe_columns(columns: Sequence[Column]) -> str:
     by_backbone: dict[str, list[str]] = defaultdict(list)
     for column in columns:
-        by_backbone[f"{backbone_name(column.run)} at {column.run.protocol.get('image_size')} px"].append(column.title)
+        protocol = column.run.protocol
+        cuts = [f"{key}={protocol[key]}" for key in _CUTS if protocol.get(key)] + ["a given class order"] * (
+            "class_order" in protocol
+        )
+        title = column.title + f" ({', '.join(cuts)})" * bool(cuts)
+        by_backbone[f"{backbone_name(column.run)} at {protocol.get('image_size')} px"].append(title)
     return " ".join(f"Measured on {', '.join(titles)} with {backbone}." for backbone, titles in by_backbone.items())
 
 
@@ -45,8 +52,8 @@ def _machines(column: Column, cells: dict[str, Cell]) -> str:
 
 
 def _grids_on_test(column: Column, cells: dict[str, Cell]) -> str:
-    trials = [cell.run.trial for cell in cells.values() if not cell.run.is_validation]
-    names = ", ".join(dict.fromkeys(trial.entry for trial in trials if trial and trial.grid))
+    trials = [trial for cell in cells.values() for trial in cell.run.grids if not cell.run.is_validation]
+    names = ", ".join(dict.fromkeys(trial.entry for trial in trials))
     return names and f"The grid of {names} on {column.title} was scored on test images, so its best is too hopeful."
 
 

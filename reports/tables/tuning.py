@@ -1,31 +1,33 @@
 """The table of a grid's points."""
 
 from functools import partial
+from typing import Any
 
 from acmap.reports.pivot import Grid
 from acmap.reports.tables.accuracy import MEASURES, SYMBOLS, figures_of, shown_figure
 from acmap.reports.tables.table import FINAL, WHERE, Entry, Heading, Record, Shown, Table, frame_of
-from acmap.reports.tuning import searches, trial_of
+from acmap.reports.tuning import searches
 from acmap.support.names import show_value
 
 
 def tuning_table(grid: Grid, *, validation: bool) -> Table:
     """Grids on validation images and on test images never share a table."""
     found = [search for search in searches(grid) if search.keys and search.is_validation == validation]
-    records = []
+    records, keys = [], dict[str, str]()
     for search in found:
-        for cell in search.points:
-            point = {key: "none" if value is None else value for key, value in trial_of(cell).grid.items()}
-            is_best = validation and cell is search.best and bool(cell.results)
-            where = {
+        for trial, cell in search.points:
+            record: dict[str, Any] = {
                 "dataset": search.place,
                 "method": search.name,
                 "scored_on": "validation" if validation else "test",
             }
-            records.append({**point, **where, **figures_of(cell), "best": is_best})
-    keys = list(dict.fromkeys(key for search in found for key in search.keys))
+            record |= {**figures_of(cell), "best": validation and cell is search.best.cell and bool(cell.results)}
+            keys |= {key: f"settings.{key}" if key in record else key for key in trial.grid}
+            records.append(
+                record | {keys[key]: "none" if value is None else value for key, value in trial.grid.items()}
+            )
     frame = frame_of(records)
-    frame = frame[list(dict.fromkeys(["dataset", "method", *keys, *frame.columns]))] if records else frame
+    frame = frame[list(dict.fromkeys(["dataset", "method", *keys.values(), *frame.columns]))] if records else frame
 
     def value(key: str, record: Record) -> str:
         return "–" if record[key] is None else show_value(record[key])
@@ -33,7 +35,7 @@ def tuning_table(grid: Grid, *, validation: bool) -> Table:
     def figure(measure: str, record: Record) -> Entry:
         return shown_figure(record, measure, bold=record["best"] and measure == "final" and not record["keeps_images"])
 
-    view = [*WHERE, *(Shown(Heading(key), partial(value, key)) for key in keys)]
+    view = [*WHERE, *(Shown(Heading(key), partial(value, column)) for key, column in keys.items())]
     view += [Shown(Heading(SYMBOLS[measure]), partial(figure, measure)) for measure in MEASURES]
     view.append(Shown(Heading("Seeds"), lambda record: record["_seeds"]))
     if not validation:

@@ -50,7 +50,7 @@ def run(
     `method` is a name, "FILE.py:Class" or a class. What it raises is raised here, after `on_failure` has been told.
     """
     suite = build_suite(_plain({"methods": method, "datasets": dataset}), "Bad option")
-    suite = narrow(suite, splits=[split], seeds=[] if seed is None else [seed], backbone=_plain(backbone))
+    suite = narrow(suite, splits=[split], seeds=[] if seed is None else [_plain(seed)], backbone=_plain(backbone))
     folder = Folder(Path(out or "out/run"))
     plan = _plan(suite, settings, folder, data_dir, cache_dir, download=True, force=force)
     from acmap.benchmarks.execution.sweep import run_here

@@ -1,5 +1,7 @@
 """A result is named by all the code and images that made it."""
 
+import importlib
+import sys
 from pathlib import Path
 
 import pytest
@@ -70,6 +72,38 @@ def test_force_runs_again_and_keeps_the_old_result_until_then(shapes, backbone, 
     monkeypatch.setattr(runner, "_step", lambda *_: 1 / 0)
     assert run(shapes, backbone, "--out", "out", "--force", method="aper").code == 1
     assert results_in("out") == [after] and [row["state"] for row in states_in("out").values()] == ["failed"]
+
+
+def test_an_interrupted_forced_run_goes_on_and_hides_its_old_result(shapes, backbone, monkeypatch):
+    run(shapes, backbone)
+    step, steps = runner._step, []
+
+    def interrupted_once(method, seen):
+        steps.append(len(seen))
+        if steps == [1, 2, 3]:
+            raise KeyboardInterrupt
+        return step(method, seen)
+
+    monkeypatch.setattr(runner, "_step", interrupted_once)
+    assert run(shapes, backbone, "--force").code == 130 and not public.load_results("out/run").runs
+    assert run(shapes, backbone, "--force").code == 0 and steps == [1, 2, 3, 3, 4]
+
+
+def test_an_edited_module_that_the_process_has_imported_is_read_again(shapes, backbone, monkeypatch, tmp_path):
+    method = write_method("own", 1)
+    Path("own/utils.py").unlink()
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "utils", raising=False)
+    Path("utils.py").write_text("SIGN = +1")
+    importlib.import_module("utils")
+    good = run(shapes, backbone, method=method).json["final"]
+    Path("utils.py").write_text("SIGN = -1")
+    assert run(shapes, backbone, method=method).json["final"] < 10 < good
+    del sys.modules["utils"]
+
+
+def test_acmap_plus_is_not_acmap(shapes, backbone):
+    assert run(shapes, backbone, method="ACMap+", lr=0.01).json["method"]["name"] == "acmap-plus"
 
 
 def test_images_overwritten_during_a_run_reach_no_result_or_cache(shapes, own_shapes, backbone, monkeypatch):

@@ -128,3 +128,15 @@ def test_shots_cut_the_tasks_after_the_first(shapes, backbone):
 def test_a_single_task_is_warned_of(shapes, backbone):
     ended = run(shapes, backbone, method="simplecil", split="B0-Inc8")
     assert "single task" in ended.err and "single task" in ended.json["dataset"]["notes"][0]
+
+
+def test_a_point_that_two_grids_share_stays_in_both(shapes, backbone):
+    methods = [{"name": "ease", "grid": {"alpha": [0.1, 1]}}, {"name": "ease", "grid": {"rank": [2, 4]}}]
+    work_here(write_suite("suite.toml", backbone, [shapes], methods, VAL))
+    acmap("sweep", write_suite("plain.toml", backbone, [shapes], ["ease"], VAL), "--out", "out")
+    assert len(results_in("out")) == 3 and len(table("tuning")) == 4
+
+
+def test_the_analyses_of_a_validation_entry_are_on_validation_images(shapes, backbone):
+    plan = plan_of(write_suite("suite.toml", backbone, [shapes], [{"name": "acmap", "settings": VAL}], drift={}))
+    assert [item.run.is_validation for item in plan.items] == [True, True]

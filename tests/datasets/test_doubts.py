@@ -27,6 +27,7 @@ def offered(message):
     ("trees", "cause", "counts"),
     [
         ({"train_set/{kind}": 5, "eval_set/{kind}": 2}, "splits, not classes", (4, 20, 8)),
+        ({"train_mini/{kind}": 5, "val/{kind}": 2}, "splits, not classes", (4, 20, 8)),
         ({"part_1/{kind}": 5, "part_2/{kind}": 5}, "shards, not classes", (4, 32, 8)),
         ({"images/{kind}": 5, "masks/{kind}": 5}, "masks, not a class", (4, 16, 4)),
         ({"{kind}": 5, "garden/{kind}": 5}, "holds the other classes again", (4, 16, 4)),
@@ -59,6 +60,7 @@ def test_flat_folders_are_no_classes(folders, cause):
             {f"{split}/{domain}/{{kind}}": n for split, n in (("train", 4), ("test", 2)) for domain in ("a", "b")},
             (4, 32, 16),
         ),
+        ({"amazon/images/{kind}": 5, "webcam/images/{kind}": 5}, (4, 32, 8)),
         ({"{kind}/train": 5, "{kind}/test": 2}, (4, 20, 8)),
     ],
 )

@@ -178,3 +178,61 @@ def test_any_table_gives_a_dataset_or_a_clear_error(flat, content, suffix):
         (table := Path(place, f"t.{suffix}")).write_bytes(content)
         dataset = opened(flat[0], labels=str(table))
         assert len(dataset.classes) > 1 and all(samples[0].read() for samples in dataset.train)
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "row"),
+    [
+        ("meta.csv", "file,photographer,split", "{path},{other},{split}"),
+        ("results/test_predictions.csv", "file,label", "{path},bee"),
+        ("test_errors.txt", "", "{path} {kind}"),
+        ("notes.txt", "", "# {path}, is blurred"),
+    ],
+)
+def test_a_stray_table_leaves_sound_class_folders_alone(name, header, row):
+    rows = tree("data/{kind}/{n}.png", 5)
+    before = opened("data").fingerprint
+    cells = [
+        {"path": p.relative_to("data"), "kind": k, "other": "xyz"[n % 3], "split": ["train", "test"][n > 12]}
+        for n, (p, k) in enumerate(rows)
+    ]
+    lines(f"data/{name}", [header, *(row.format(**each) for each in cells[: 20 if "split" in header else 6])])
+    assert opened("data").fingerprint == before
+
+
+def test_an_unlabelled_test_table_gets_no_labels_from_another_column():
+    lines(
+        "data/train.csv",
+        [
+            "id,label,site",
+            *(f"{p.stem},{k},{'xy'[n > 9]}" for n, (p, k) in enumerate(tree("data/train/{serial}.png", 5))),
+        ],
+    )
+    lines("data/test.csv", ["id,site", *(f"{p.stem},x" for p, _ in tree("data/test/t{serial}.png", 2))])
+    assert (opened("data").classes, opened("data").counts) == (KINDS, (4, 16, 4))
+
+
+def test_numbered_classes_have_one_name_in_all_tables():
+    for split, pattern in (("train", "{kind}/{n}"), ("val", "v{serial}")):
+        rows = tree(f"data/{split}/{pattern}.png", 3)
+        lines(f"data/{split}.txt", [f"{path.relative_to(f'data/{split}')} {KINDS.index(kind)}" for path, kind in rows])
+    assert files_of(opened("data"), "test") == by_kind(rows)
+
+
+def test_one_hot_labels_and_fastais_split():
+    rows = tree("data/images/{serial}.png", 3)
+    cells = [
+        [path.name, *(str(int(kind == each)) for each in KINDS), str(n >= 8)] for n, (path, kind) in enumerate(rows)
+    ]
+    lines("data/classes.csv", map(",".join, [["filename", *KINDS, "is_valid"], *cells]))
+    assert files_of(opened("data"), "test") == by_kind(rows[8:])
+
+
+def test_two_versions_in_one_repository_are_not_merged():
+    for name in ("160px/train-00000-of-00002", "160px/train-00001-of-00002", "320px/train-00000-of-00001"):
+        write_parquet(f"hub/{name}.parquet", 20)
+    assert "labels=320px/*" in refusal("data", "verify", "./hub") and opened("hub", labels="160px/*").counts == (
+        4,
+        32,
+        8,
+    )

@@ -19,6 +19,7 @@ from acmap.engine.loading import Feeder
 from acmap.engine.settings import Encoding, Recipe
 from acmap.engine.task import Task
 from acmap.engine.training import training_orders
+from acmap.methods.registry import BUILT_IN
 from acmap.support.terminal import show_messages
 
 
@@ -200,3 +201,14 @@ def test_a_faster_path_agrees_with_fp32_on_the_cpu(tasks, monkeypatch, name, pre
     )
     found = trained(name, tasks[:2], engine=engine, **options).score(tasks[0].test.images).cpu()
     assert (found - expected).norm() < (0.01 if precision == "fp32" else 0.3) * (idle - expected).norm()
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_the_rehearsal_that_a_gpu_makes_changes_no_number(tasks, monkeypatch, name):
+    monkeypatch.setattr(engine_module, "_compile", lambda function: function)
+    engines = make_engine(compile=True), make_engine()
+    found, expected = (
+        trained(name, tasks[:2], engine=each, lr=0.01, align_epochs=1).score(tasks[0].test.images) for each in engines
+    )
+    torch.testing.assert_close(found, expected)
+    assert engines[0].warm_up_seconds > 0

@@ -216,6 +216,13 @@ def test_a_learner_gets_its_mode_back_and_keeps_no_gradients():
     assert not learner.head.training and learner.head.weight.grad is None
 
 
+def test_tensors_in_a_learners_lists_go_to_the_device():
+    learner = Learner()
+    learner.kept = {"means": [torch.zeros(1)]}
+    with pytest.raises(NotImplementedError, match="meta"), working(learner, torch.device("meta"), training=False):
+        assert learner.kept["means"][0].is_meta  # It cannot come back from there, which ends the loan with an error.
+
+
 def test_a_diverged_training_is_an_error(tasks):
     bench = make_method("simplecil").bench
     with pytest.raises(FloatingPointError, match="lr=1e"):

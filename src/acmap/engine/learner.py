@@ -105,28 +105,34 @@ class Learner(nn.Module):
 def working(learner: nn.Module, device: torch.device, *, training: bool) -> Iterator[None]:
     """Lend the learner's tensors to the device. A method thus never meets a device that it did not ask for."""
     modules = [(module, module.training) for module in learner.modules()]
-    homes = [
-        (store, name, value.device)
-        for module, _ in modules
-        for store in (module._parameters, module._buffers, vars(module))
-        for name, value in store.items()
-        if isinstance(value, Tensor) and value.device != device
-    ]
+    stores = [store for module, _ in modules for store in _stores(vars(module))]
+    homes = [(store, name, store[name].device) for store, name in stores if store[name].device != device]
     for store, name, _ in homes:
         _move(store, name, device)
     learner.train(training)
     try:
         yield
     finally:
-        learner.zero_grad()  # An interrupted step's gradients must not reach the next training.
+        if training:
+            learner.zero_grad()  # An interrupted step's gradients must not reach the next training.
         for module, was_training in modules:
             module.training = was_training
         for store, name, home in homes:
             _move(store, name, home)
 
 
-def _move(store: dict[str, Any], name: str, device: torch.device) -> None:
-    if isinstance(value := store.get(name), nn.Parameter):
+def _stores(container: Any) -> Iterator[tuple[Any, Any]]:
+    """The dict or list that holds each tensor, with its key there."""
+    for key, value in container.items() if isinstance(container, dict) else enumerate(container):
+        if isinstance(value, Tensor):
+            yield container, key
+        elif isinstance(value, dict | list):
+            yield from _stores(value)
+
+
+def _move(store: Any, name: Any, device: torch.device) -> None:
+    value = store.get(name) if isinstance(store, dict) else next(iter(store[name:]), None)
+    if isinstance(value, nn.Parameter):
         value.data = value.data.to(device)
     elif isinstance(value, Tensor):
         store[name] = value.to(device)

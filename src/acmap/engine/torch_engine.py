@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from acmap.datasets.images import Images
 from acmap.datasets.transforms import Framing
@@ -169,14 +169,17 @@ class Engine(Backend):
         lent = self._lent(network, adapter) if adapter else {}
         shares_first_block = blocks > 1 and not network.adapts_attention and 0 not in how.prefixes
         h, x = stem.first_block() if shares_first_block else (None, stem.tokens)
-        run = partial(self._call, network, lent, x, h, dict(how.prefixes), stem.prompts, how.read, blocks)
+        run, streams = partial(self._call, network, lent), (x, h, dict(how.prefixes))
+        options = stem.prompts, how.read, blocks
         if self.compiled or self.device.type != "cpu":
-            inputs = [x, *([] if h is None else [h]), *lent.values(), *sum(how.prefixes.values(), ())]
-            inputs += how.backbone.parameters() if how.backbone else []
+            # Cut off from what made them, or the rehearsal's backward pass would use up the real one's graph.
+            copies = tree_map_only(Tensor, lambda each: each.detach().requires_grad_(each.requires_grad), streams)
+            inputs = [each for each in tree_leaves(copies) if each is not None]
+            inputs += [*lent.values(), *(how.backbone.parameters() if how.backbone else ())]
             kind = network.dropout, how.read, blocks, tuple(how.prefixes), torch.is_grad_enabled()
-            self._warm_up.before(kind, run, inputs)
+            self._warm_up.before(kind, partial(run, *copies, *options), inputs)
             self.warm_up_seconds = self._warm_up.seconds
-        return run()
+        return run(*streams, *options)
 
     def _call(self, network: Network, lent: dict[str, Tensor], x: Tensor, h: Any, prefixes: Any, *rest: Any) -> Tensor:
         count = len(x)

@@ -12,10 +12,10 @@ _watching: list[tuple[Callable[..., None], Any]] = []
 
 @contextmanager
 def watching(noticed: Callable[[], None]) -> Iterator[None]:
-    """Every vision network starts with a convolution over three colours."""
+    """Every vision network starts with a convolution over three colours, and a private ViT has timm's blocks."""
 
     def look(module: nn.Module, inputs: Any) -> None:
-        if isinstance(module, nn.Conv2d) and module.in_channels == 3:
+        if type(module).__name__ == "Block" or (isinstance(module, nn.Conv2d) and module.in_channels == 3):
             noticed()
 
     _watching.append((look, register_module_forward_pre_hook(look)))

@@ -5,6 +5,7 @@ import sys
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from enum import Enum
 from functools import partial
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
@@ -39,7 +40,7 @@ class _Reader:
         self._seen: dict[int, object] = {}
 
     def read(self, value: Any) -> Any:
-        if value is None or isinstance(value, str | int | float | bytes | Path):
+        if value is None or isinstance(value, str | int | float | complex | bytes | Path | range | slice | Enum):
             return repr(value)
         if isinstance(value, list | tuple | set | frozenset) and not value:
             return []
@@ -88,7 +89,8 @@ class _Reader:
     def _class(self, kind: type) -> Any:
         if _is_library(kind.__module__):
             return kind.__qualname__
-        members = {name: value for name, value in vars(kind).items() if not name.startswith(("__", "_abc", "model_"))}
+        internal = ("__", "_abc", *["model_"] * issubclass(kind, BaseModel))
+        members = {name: value for name, value in vars(kind).items() if not name.startswith(internal)}
         special = {name: value for name, value in vars(kind).items() if isinstance(value, FunctionType)}
         fields = list(kind.model_fields) if issubclass(kind, BaseModel) else []  # Their values are in a run's name.
         return [kind.__name__, fields, self.read(kind.__bases__), self.read(members | special)]
@@ -97,9 +99,16 @@ class _Reader:
         if hasattr(value, "detach"):
             value = value.detach().cpu().float().numpy()
         if hasattr(value, "tobytes"):
-            return zlib.crc32(value.tobytes())
+            return [zlib.crc32(value.tobytes()), getattr(value, "shape", None)]
         if wrapped := getattr(value, "__wrapped__", None):
             return self.read(wrapped)
+        if inspect.isroutine(value) or type(value).__name__ in ("dtype", "device", "ufunc", "Pattern"):
+            owner = self.read(value.__self__) if inspect.ismethod(value) else None
+            return [
+                getattr(value, "__qualname__", None) or repr(value),
+                self.read(getattr(value, "__func__", None)),
+                owner,
+            ]
         holds_values = hasattr(value, "state_dict") or type(value).__name__.endswith("Namespace")
         own = holds_values or isinstance(value, BaseModel) or not _is_library(type(value).__module__)
         return [self.read(type(value)), self.read(getattr(value, "__dict__", None)) if own else None]

@@ -11,8 +11,8 @@ from acmap.support.errors import UserError
 
 
 def squash(name: str) -> str:
-    """`CIFAR-100`, `cifar_100` and `cifar100` all become `cifar100`."""
-    return re.sub(r"[\W_]+", "", name.casefold())
+    """`CIFAR-100`, `cifar_100` and `cifar100` all become `cifar100`. `ACMap+` is not `ACMap`."""
+    return re.sub(r"[\W_]+", "", name.casefold().replace("+", "plus"))
 
 
 def composed(name: str) -> str:

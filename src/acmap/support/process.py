@@ -3,10 +3,12 @@
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
+STARTED = time.time()
 exit_at_once = os._exit  # Kept, since the command replaces it for a user's code.
 
 

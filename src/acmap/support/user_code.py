@@ -15,6 +15,7 @@ from types import CodeType, ModuleType
 
 from acmap.support.errors import UserError, describe
 from acmap.support.files import digest
+from acmap.support.process import STARTED
 from acmap.support.terminal import say_once
 
 MODULE_PREFIX = "_acmap_user_"
@@ -115,6 +116,8 @@ class UserFile(MetaPathFinder):
         self.module.__file__ = str(path)
         name, self._names = self.module.__name__, {entry.name.removesuffix(".py") for entry in path.parent.iterdir()}
         sys.modules[name], _by_module[name] = self.module, self
+        self._stale = _stale_modules(name, path)
+        self._names |= self._stale
         with self.active():
             try:
                 exec(compile(self._sources[path], str(path), "exec"), vars(self.module))
@@ -161,7 +164,7 @@ class UserFile(MetaPathFinder):
             if spec and spec.origin and not is_own(name, spec.origin):
                 return None
             folders = [entry for entry in sys.path if entry not in self._path_before or entry in self._last]
-            spec = PathFinder.find_spec(name, folders)
+            spec = spec if name in self._stale else PathFinder.find_spec(name, folders)
         elif name.partition(".")[0] not in self._private:
             return None
         if spec is None or (spec.origin and not is_own(name, spec.origin)):
@@ -174,6 +177,13 @@ class UserFile(MetaPathFinder):
             spec.loader = _Loader(name, spec.origin, self._sources.setdefault(file, file.read_bytes()))
         self._private[name] = self.module  # a place-holder, until the file is no longer active
         return spec
+
+
+def _stale_modules(name: str, path: Path) -> set[str]:
+    """The user's modules on the process's own path, if any was edited since it began: what it imported may be old."""
+    modules = read_imported({name: path}, {})
+    is_edited = any(file != path and file.stat().st_mtime >= STARTED - 1 for file in modules.values())
+    return {module.partition(".")[0] for module in modules if module != name} if is_edited else set()
 
 
 def load_file(path: Path) -> UserFile:

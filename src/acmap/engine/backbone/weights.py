@@ -65,9 +65,9 @@ def weights_at_hand(name: str) -> Weights | None:
     ):
         raise UserError(f"The backbone {name!r} is not a file, a folder, a timm name or a Hugging Face repository.")
     name = name.removeprefix("timm/")
-    found = _cached(name, name if "/" in name else f"timm/{name}")
+    cached = _cached(name, name if "/" in name else f"timm/{name}")
     # Some of timm's weights lie under another name. Asking it takes seconds, which the paper's own can do without.
-    return found if found or ".augreg" in name else _cached(name, _repo(name))
+    return cached if cached or ".augreg" in name else _cached(name, _repo(name))
 
 
 def _cached(name: str, repository: str) -> Weights | None:
