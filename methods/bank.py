@@ -22,7 +22,7 @@ class ACMapBank(Method):
     class Settings(ACMap.Settings):
         max_adapters: int = Field(8, ge=1)
         max_gap: float = 0.05  # this and the next from docs/scripts/bank_threshold.py
-        chance_margin: Annotated[float, Added(was=0)] = Field(0.75, ge=0)
+        chance_margin: Annotated[float, Added(was=0)] = Field(1, ge=0)
         members: Annotated[Literal["plus", "acmap"], Added(was="acmap")] = "plus"
         plus_lr: Annotated[float, Added(was=1e-3)] = Field(1e-3, gt=0)  # AdamW's; `lr` is for ACMap's SGD
         new_member_from: Annotated[Literal["last", "first", "nothing"], Added(was="nothing")] = "last"

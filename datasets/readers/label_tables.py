@@ -29,7 +29,7 @@ class LabelTable:
     entries: list[Entry] = field(default_factory=list)
     has_split: bool = False
     unlabelled: int = 0  # rows
-    is_guess: bool = False  # It has headings, and none says that it holds labels.
+    is_guess: bool = False  # Nothing shows that its labels are labels.
     names: dict[str, str] = field(default_factory=dict)  # of the classes that it numbers
 
 
@@ -142,7 +142,9 @@ def _labels(
     table.is_guess = any(headings) and not worded
     if not found and len(set(folders)) > 1:  # A list of paths alone: the folders are the classes.
         return folders
-    if not (found := found or ([] if any(headings) else list(others)[:1])):
+    if not (found or any(headings)):  # No value repeats, as with row numbers, or with one image a class.
+        found, table.is_guess = list(others)[:1], True
+    if not found:
         raise NoLabelsError(f"{file.name} has no column of labels.")
     labels = others[found[0]]
     if not all(alike(labels, others[at]) for at in found):
@@ -165,7 +167,8 @@ def _from_one_hot(headings: list[str], others: dict[int, list[str]]) -> list[str
         [name for name, cell in zip(flags, row, strict=True) if float(cell)]
         for row in zip(*flags.values(), strict=True)
     ]
-    return [each[0] for each in marked] if len(flags) > 1 and all(len(each) == 1 for each in marked) else None
+    labels = [each[0] for each in marked if len(each) == 1]
+    return labels if len(labels) == len(marked) and len(set(labels)) > 1 else None
 
 
 def alike(first: list[str], second: list[str]) -> bool:

@@ -15,7 +15,7 @@ def domain_gap(first: Tensor, second: Tensor, within_class: float, margin: float
 
     Two samples of one domain's classes differ by chance, the more so the fewer the classes. That much is
     subtracted, so the gap is near 0 inside a domain whatever the size of the tasks. Its noise grows with that
-    share too, so what is left counts only if it is above `margin` times it.
+    share too, so what is left counts only if it is above `margin` times it, and more for under five classes.
     """
     freedom = len(first) + len(second) - 2
     if freedom == 0:  # Two lone classes say nothing about domains.
@@ -24,7 +24,8 @@ def domain_gap(first: Tensor, second: Tensor, within_class: float, margin: float
     distance = float((first.mean(0) - second.mean(0)).square().sum())
     by_chance = between_class * (1 / len(first) + 1 / len(second))
     beyond_chance = distance - by_chance
-    return (0 if 0 < beyond_chance < margin * by_chance else beyond_chance) / max(between_class + within_class, 1e-12)
+    noise = margin * by_chance * max(1, 5 / min(len(first), len(second)))
+    return (0 if 0 < beyond_chance < noise else beyond_chance) / max(between_class + within_class, 1e-12)
 
 
 class _EarlyFeatures(Learner):

@@ -31,7 +31,7 @@ def tinted(tmp_path_factory):
 def test_gap_against_a_hand_computed_one():
     first, second = torch.tensor([[0.0], [2.0]]), torch.tensor([[10.0], [12.0]])
     assert domain_gap(first, second, within_class=5) == pytest.approx((100 - 2) / (2 + 5))
-    assert domain_gap(first, second, 5, margin=48) > 0 == domain_gap(first, second, 5, margin=50)
+    assert domain_gap(first, second, 5, margin=19) > 0 == domain_gap(first, second, 5, margin=20)
 
 
 @pytest.mark.parametrize(("members", "name"), [("acmap", "acmap"), ("plus", "acmap-plus")])
