@@ -34,6 +34,7 @@ class Session:
         self.cache = Cache(resources.cache, resources.machine.cache_gb * 1e9)
         self.engines: dict[tuple[str, Encoding], Backend] = {}
         self.fresh_since = 0.0  # Set for forced work, which takes nothing from the cache of earlier sweeps.
+        self.earlier_hardware: set[str] = set()  # Set for a timing, which need not train again what its runs did.
         self._datasets = dict(datasets or {})
         self._cut = lru_cache(4)(self._make_tasks)
 
@@ -52,6 +53,7 @@ class Session:
         )
         # Cached work is charged at the time that it took, so it must be this hardware's.
         self.cache.salt = f"{self.environment(setup).hardware} {self.fresh_since}"
+        self.cache.borrowed_salts = [f"{hardware} {self.fresh_since}" for hardware in sorted(self.earlier_hardware)]
         bench = Workbench(self.engine(setup), self.cache, run.seed, setup.tasks, f"{found.code} {found.kind.version}")
         others = found.kind.timing_settings if to_time else {}
         return create(found.kind, take_stored(found.kind.Settings, {**run.method.settings, **others}), bench)

@@ -29,7 +29,8 @@ class Cache:
         self._shelves = lru_cache(4096)(Shelf)
         self._writes = True
         self._room = 0.0  # for writing before the folder is measured again
-        self.salt = ""  # Files made under another are not read.
+        self.salt = ""  # Files made under another are not read,
+        self.borrowed_salts: list[str] = []  # except these, for work whose cost nobody is charged.
         self.bytes_in_memory = 0
         self.spent_passes = 0  # on what it could not answer
 
@@ -41,7 +42,10 @@ class Cache:
         if not self._folder or shelf == "":
             return None
         try:
-            unit = self._shelf(self._folder, kind, shelf or key).read(key)
+            for salt in self.borrowed_salts:
+                if borrowed := self._shelf(self._folder, kind, shelf or key, salt).read(key):
+                    return borrowed
+            unit = self._shelf(self._folder, kind, shelf or key, self.salt).read(key)
         except DamagedFileError as error:
             log.warning("%s; computing it again.", error)
         return self._hold(kind, key, unit) if unit else None
@@ -51,7 +55,7 @@ class Cache:
         if not (self._folder and self._writes) or shelf == "":
             return
         try:
-            self._shelf(self._folder, kind, shelf or key).add(key, unit)
+            self._shelf(self._folder, kind, shelf or key, self.salt).add(key, unit)
             self._room -= unit.size + 200
             if self._room < 0:
                 self._trim(self._folder)
@@ -79,8 +83,8 @@ class Cache:
                     stack.enter_context(FileLock(self._folder / "locks" / f"{key}.lock"))
             yield
 
-    def _shelf(self, folder: Path, kind: str, name: str) -> Shelf:
-        return self._shelves(unit_path(folder, kind, digest(self.salt, name)))
+    def _shelf(self, folder: Path, kind: str, name: str, salt: str) -> Shelf:
+        return self._shelves(unit_path(folder, kind, digest(salt, name)))
 
     def _trim(self, folder: Path) -> None:
         room = shutil.disk_usage(folder).free + sum(file.size for file in cached_files(folder))

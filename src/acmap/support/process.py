@@ -14,7 +14,7 @@ exit_at_once = os._exit  # Kept, since the command replaces it for a user's code
 
 def considerate_environment() -> dict[str, str]:
     """By default, an idle OpenMP thread spins so long that it starves its partner on a shared machine."""
-    spinning = {} if "OMP_WAIT_POLICY" in os.environ else {"GOMP_SPINCOUNT": "3000", "KMP_BLOCKTIME": "0"}
+    spinning = {} if "OMP_WAIT_POLICY" in os.environ else {"GOMP_SPINCOUNT": "10000", "KMP_BLOCKTIME": "0"}
     return {**spinning, **os.environ}
 
 
