@@ -1,6 +1,9 @@
 """`acmap run`, shared work and the cache."""
 
 import errno
+import multiprocessing
+import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -129,6 +132,31 @@ def test_after_a_full_disk_a_run_goes_on_from_its_last_task(shapes, backbone, mo
     monkeypatch.setattr(runner, "_step", lambda method, seen: steps.append(len(seen)) or step(method, seen))
     assert numbers(run(shapes, backbone, **options).json) == numbers(clean)
     assert steps == [3, 4] and not list(Path("out/run/checkpoints").iterdir())
+
+
+def die_in_the_third_task(shapes, backbone, options):
+    step = runner._step
+
+    def fatal(method, seen):
+        result = step(method, seen)
+        return os.kill(os.getpid(), signal.SIGKILL) if len(seen) == 3 else result
+
+    runner._step = fatal
+    run(shapes, backbone, **options)
+
+
+@pytest.mark.parametrize("method", BUILT_IN)
+def test_after_a_kill_a_run_ends_with_the_clean_numbers(shapes, backbone, method):
+    options = {"method": method, "projection": 64, "cache_gb": 0}
+    clean = run(shapes, backbone, "--out", "clean", **options).json
+    # A fork saves importing torch again.
+    victim = multiprocessing.get_context("fork").Process(target=die_in_the_third_task, args=(shapes, backbone, options))
+    victim.start()
+    victim.join(240)
+    assert victim.exitcode == -signal.SIGKILL and len(list(Path("out/run/checkpoints").iterdir())) == 1
+    resumed = run(shapes, backbone, **options).json
+    assert numbers(resumed) == numbers(clean)
+    assert [task.get("losses") for task in resumed["tasks"]] == [task.get("losses") for task in clean["tasks"]]
 
 
 def test_a_finished_run_is_skipped_until_something_that_matters_changes(own_shapes, backbone):
