@@ -5,27 +5,32 @@ import shutil
 from pathlib import Path
 
 import pytest
-from commands import acmap
+from commands import acmap, numbers_in, work_here
 from tiny import write_classes
 
 from acmap import Model
+from acmap.benchmarks import runner
 from acmap.benchmarks.jobs import Job, Progress
 from acmap.benchmarks.results import Analysis, Result
 from acmap.support.documents import read_stored
 from acmap.support.tensor_files import read_tensors
 
-V1 = Path(__file__).parent / "data" / "v1"
-PREDICTIONS = json.loads((V1 / "predictions.json").read_text())
+V1, V2 = (Path(__file__).parent / "data" / name for name in ("v1", "v2"))
+MODELS = {
+    samples / "models" / name: scores
+    for samples in (V1, V2)
+    for name, scores in json.loads((samples / "predictions.json").read_text()).items()
+}
 
 
 @pytest.mark.parametrize(
-    ("kind", "folder", "count"),
-    [(Result, "runs", 1), (Analysis, "analyses", 3), (Job, "plan", 1), (Progress, "progress", 5)],
+    ("kind", "folder", "counts"),
+    [(Result, "runs", [1, 5]), (Analysis, "analyses", [3, 1]), (Job, "plan", [1, 1]), (Progress, "progress", [5, 6])],
 )
-def test_documents_open_whole(kind, folder, count):
-    paths = list((V1 / "out" / folder).glob("*.json"))
-    assert len(paths) == count
-    for path in paths:
+def test_documents_open_whole(kind, folder, counts):
+    first, second = (list((samples / "out" / folder).glob("*.json")) for samples in (V1, V2))
+    assert [len(first), len(second)] == counts
+    for path in first + second:
         assert read_stored(kind, path).model_dump(mode="json") == json.loads(path.read_text())
 
 
@@ -42,10 +47,23 @@ def test_an_output_folder_gives_a_status_and_a_report():
     assert acmap("report", "out").code == 0 and len(list(Path("out/report/figures").glob("*.png"))) == 6
 
 
-@pytest.mark.parametrize("name", PREDICTIONS)
-def test_models_predict_as_they_did_and_learn_on(name):
-    model = Model(shutil.copytree(V1 / "models" / name, name), backbone=V1 / "backbone")
+def test_a_folder_of_version_2_is_finished_and_its_checkpoints_resume(monkeypatch):
+    shutil.copytree(V2, ".", dirs_exist_ok=True)
+    shutil.copytree(V1 / "backbone", "backbone")
+    shutil.copy(V1 / "pinned" / "shapes.zip", ".")
+    assert acmap("sweep", "suite.toml", "--out", "out", "--json").json["jobs"] == 0
+    assert "best.toml" in {path.name for path in Path("out/report").iterdir()}
+    shutil.copytree("checkpoints", "resumed/checkpoints")
+    step, steps = runner._step, []
+    monkeypatch.setattr(runner, "_step", lambda method, seen: steps.append(len(seen)) or step(method, seen))
+    work_here("suite.toml", "resumed")
+    assert steps == [3, 4] * 5 and numbers_in("resumed") == numbers_in("out")
+
+
+@pytest.mark.parametrize("path", MODELS, ids=lambda path: f"{path.parts[-3]}-{path.name}")
+def test_models_predict_as_they_did_and_learn_on(path):
+    model = Model(shutil.copytree(path, path.name), backbone=V1 / "backbone")
     [prediction] = model.predict(V1 / "picture.png", top_k=9)
-    assert dict(prediction.top) == pytest.approx(PREDICTIONS[name], abs=1e-3, rel=1e-3)
+    assert dict(prediction.top) == pytest.approx(MODELS[path], abs=1e-3, rel=1e-3)
     model.learn(write_classes(Path("more"), ["new"], 2))
     assert len(model.classes) == len(prediction.top) + 1
