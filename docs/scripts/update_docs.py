@@ -1,43 +1,72 @@
-"""Rebuild the docs' tables and pictures from the files in results/.
+"""Rebuild the docs' tables and pictures from the files in docs/results.
 
-A table stands between `<!-- table NAME FOLDER... -->` and `<!-- end -->`. NAME is one of the report's tables, or
-`headline` for the accuracy table without ablations.
+A table stands between `<!-- table NAME FOLDER [OPTIONS] -->` and `<!-- end -->`. NAME is one of the report's tables or
+`headline`, and OPTIONS are `rows=`, `columns=` and `reference=`, as `acmap report` takes them.
 """
 
 import re
+import shlex
 import shutil
 import tempfile
+from functools import cache, partial
 from pathlib import Path
 
 from acmap.benchmarks.output import Folder
-from acmap.reports.build import all_tables, build_report
-from acmap.reports.collect import collect
+from acmap.reports.build import all_tables, write_report
+from acmap.reports.choices import Choices
+from acmap.reports.collect import Collection, collect
 from acmap.reports.pivot import Grid
-from acmap.reports.tables.accuracy import accuracy_table
+from acmap.reports.tables.accuracy import main_table, shown_figure
 from acmap.reports.tables.formats import as_markdown
+from acmap.reports.tables.table import METHOD, Entry, Heading, Record, Shown, Table, frame_of, text
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "docs" / "results.md"]
-TABLE = re.compile(r"(<!-- table (\S+) (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
+TABLE = re.compile(r"(<!-- table (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
-def table(name: str, folders: list[str]) -> str:
-    collection = collect([Folder(ROOT / "docs" / "results" / folder) for folder in folders])
-    grid = Grid(collection)
-    tables = {each.name: each for each in all_tables(collection, grid)}
-    tables["headline"] = accuracy_table(grid.columns[0].headline_rows, grid.columns)
-    return as_markdown(tables[name])
+@cache
+def results(folder: str) -> Collection:
+    return collect([Folder(ROOT / "docs" / "results" / folder)])
 
 
-def updated(text: str) -> str:
-    return TABLE.sub(lambda match: f"{match[1]}{table(match[2], match[3].split())}{match[4]}", text)
+def headline(grid: Grid) -> Table:
+    """The main table's final accuracies beside each method's passes, the best on the first dataset first."""
+    figures, first = {(r["method"], r["dataset"]): r for r in main_table(grid).records}, grid.columns[0]
+    lines = [
+        {"method": row, "passes": cell.run.method.passes, "keeps_images": cell.run.method.keeps_images}
+        for row, cell in sorted(first.cells.items(), key=lambda each: each[1].merit, reverse=True)
+        if row in grid.main_rows
+    ]
+
+    def final(dataset: str, line: Record) -> Entry:
+        rivals = [r["final_mean"] for r in figures.values() if r["dataset"] == dataset and not r["keeps_images"]]
+        record = figures[line["method"], dataset]
+        return shown_figure(record, "final", bold=record["final_mean"] == max(rivals) and not line["keeps_images"])
+
+    view = [METHOD, text("Passes an image", "passes")]
+    view += [Shown(Heading(column.run.dataset.name), partial(final, column.title)) for column in grid.columns]
+    return Table.of("headline", "", [], frame_of(lines), view)
+
+
+def table(request: str) -> str:
+    name, folder, *pairs = shlex.split(request)
+    options = dict(pair.split("=", 1) for pair in pairs)
+    rows, columns = ([options[key]] if key in options else [] for key in ("rows", "columns"))
+    Choices(rows, columns, options.get("reference")).apply_to(grid := Grid(results(folder)))
+    tables = [headline(grid)] if name == "headline" else all_tables(results(folder), grid)
+    return as_markdown(next(each for each in tables if each.name == name))
+
+
+def updated(page: str) -> str:
+    return TABLE.sub(lambda match: f"{match[1]}{table(match[2])}{match[3]}", page)
 
 
 def main() -> None:
     for page in PAGES:
         page.write_text(updated(page.read_text()))
     with tempfile.TemporaryDirectory() as report:
-        build_report([Folder(path) for path in sorted((ROOT / "docs" / "results").iterdir())], Path(report))
+        write_report(results("comparison"), Path(report), Choices())
         for name in {name for page in PAGES for name in re.findall(r"pictures/(\S+\.png)", page.read_text())}:
             shutil.copy(Path(report, "figures", name), ROOT / "docs" / "pictures")
 
