@@ -3,7 +3,9 @@
 import json
 import tempfile
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
+from traceback import walk_tb
 from typing import Any
 
 import numpy as np
@@ -21,7 +23,7 @@ from acmap.engine.seeds import seeded_globals
 from acmap.engine.settings import Encoding, Machine
 from acmap.engine.task import Task
 from acmap.engine.torch_engine import Engine
-from acmap.engine.workbench import Workbench
+from acmap.engine.workbench import ONE_CLASS, Workbench
 from acmap.methods.base import Method, checked_scores, create, packed_state, restore, teach
 from acmap.methods.registry import find_method, source_of
 from acmap.methods.settings import Dealer, Recipient
@@ -31,6 +33,7 @@ from acmap.support.tensor_files import without_sharing
 from acmap.support.terminal import log
 
 _TASK_SIZES = (3, 2, 1, 2)
+_WIDTH, _DEPTHS = 24, (2, 12)  # The deeper is for a method that raises on the other, as one that names its blocks does.
 _SMALL = {"epochs": 2, "batch_size": 8, "rank": 4, "min_crop_area": 0.7, "projection": 200}
 
 
@@ -42,24 +45,42 @@ def check_method(method: str | type[Method], settings: Mapping[str, Any] | None 
     found = find_method(source_of(method))
     dealer = Dealer([recipient := Recipient(found)], [])
     dealer.check(settings or {})
-    given, engine = dealer.deal(settings or {}, recipient).own, _tiny_engine()
+    given = dealer.deal(settings or {}, recipient).own
+    # Two epochs are too few for some methods to learn anything.
+    brief, thorough = (take(found.kind.Settings, {**_SMALL, **more, **given}) for more in ({}, {"epochs": 40}))
 
-    def maker(**more: int) -> Callable[[], Method]:
-        chosen = take(found.kind.Settings, {**_SMALL, **more, **given})
-        return lambda: create(found.kind, chosen, Workbench(engine, Cache(), 0, len(_TASK_SIZES)))
+    def learns(engine: Engine, tasks: list[Task], test: Labelled) -> bool:
+        def new(chosen: Any) -> Method:
+            return create(found.kind, chosen, _Bench(engine, Cache(), 0, len(_TASK_SIZES)))
 
-    brief, thorough = maker(), maker(epochs=40)
+        return _knows(_check(partial(new, brief), tasks, test), test) or _knows(_taught(new(thorough), tasks), test)
+
     with tempfile.TemporaryDirectory(prefix="acmap-") as scratch:
-        tasks, test = _made_up_data(Path(scratch))
-        try:
-            # Two epochs are too few for some methods to learn anything.
-            learns = _knows(_check(brief, tasks, test), test) or _knows(_taught(thorough(), tasks), test)
-        except AssertionError:
-            raise
-        except (Exception, SystemExit) as error:
-            raise AssertionError(describe(error)) from error
-    if not learns:
-        raise AssertionError("It is near chance on easy images. Are the columns the classes in the order learned?")
+        data = _made_up_data(Path(scratch))
+        for depth in _DEPTHS:
+            try:
+                if learns(_tiny_engine(depth), *data):
+                    return
+            except AssertionError:
+                raise
+            except (Exception, SystemExit) as error:
+                if depth == _DEPTHS[-1]:
+                    raise AssertionError(_crash(error, found.kind)) from error
+            else:
+                break
+    raise AssertionError("It is near chance on easy images. Are the columns the classes in the order learned?")
+
+
+class _Bench(Workbench):
+    def warn(self, message: str) -> None:
+        if message != ONE_CLASS:  # That task is the check's own.
+            super().warn(message)
+
+
+def _crash(error: BaseException, kind: type[Method]) -> str:
+    own = [each for each in walk_tb(error.__traceback__) if each[0].f_globals.get("__name__") == kind.__module__]
+    where = "".join(f", at {frame.f_code.co_filename}:{line}" for frame, line in own[-1:])
+    return f"{describe(error)} (on a ViT of width {_WIDTH} at 16 px{where})"
 
 
 def _check(new: Callable[[], Method], tasks: list[Task], test: Labelled) -> Method:
@@ -135,9 +156,9 @@ def _through_storage(method: Method, new: Callable[[], Method]) -> Method:
     return blank
 
 
-def _tiny_engine() -> Engine:
+def _tiny_engine(depth: int) -> Engine:
     with seeded_globals(0):
-        vit = VisionTransformer(img_size=16, patch_size=4, embed_dim=24, depth=2, num_heads=3, num_classes=0)
+        vit = VisionTransformer(img_size=16, patch_size=4, embed_dim=_WIDTH, depth=depth, num_heads=3, num_classes=0)
         for parameter in vit.parameters():
             if parameter.dim() == 2:
                 torch.nn.init.normal_(parameter, std=0.15)

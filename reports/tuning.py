@@ -108,7 +108,8 @@ def _varies(trial: Trial, best: list[tuple[Run, Trial]]) -> bool:
 
 def _common_settings(best: list[tuple[Run, Trial]]) -> dict[str, Any]:
     """Those that mean the same at the top of a suite: all that they would reach were given them."""
-    given = {key: value for _, trial in best for key, value in trial.settings.items() if key not in _ONLY_FOR_TUNING}
+    own = {*_ONLY_FOR_TUNING, *(key for _, trial in best for key in trial.grid)}  # A method added later is not tuned.
+    given = {key: value for _, trial in best for key, value in trial.settings.items() if key not in own}
     common = {}
     for key, value in given.items():
         owners = [trial for run, trial in best if key in run.method.settings]

@@ -9,6 +9,7 @@ from commands import acmap, numbers, plan_of, refusal, results_in, run, work_her
 from tiny import picture, save_backbone, write_classes
 from trees import files_of, opened
 
+from acmap.benchmarks.suite import load_suite
 from acmap.datasets.decoding import decode
 
 VAL = {"evaluate_on": "val"}
@@ -69,6 +70,7 @@ def test_a_grid_gives_a_table_figures_and_a_suite_of_the_best(shapes, backbone):
     assert float(best["final_mean"]) == max(float(row["final_mean"]) for row in rows[:8])
     assert len(list(Path("out/report/figures").glob("sensitivity*.png"))) == 3
 
+    assert not {"lr", "rank"} & load_suite(Path("out/report/best.toml")).settings.keys()
     work_here("out/report/best.toml")
     tested = [result for result in results_in("out") if "evaluate_on" not in result["protocol"]]
     assert sorted(result["label"] for result in tested) == ["APER", "APER", "Ours", "Ours", "SimpleCIL", "SimpleCIL"]

@@ -170,6 +170,24 @@ def test_the_contract_catches_kept_images_and_a_changing_state(kind, complaint):
         check_method(kind)
 
 
+class Deep(BUILT_IN["simplecil"]):
+    def learn(self, task):
+        self.bench.vit(torch.zeros(1, 3, 16, 16), prefixes={4: [torch.zeros(1, 2, self.bench.width)] * 2})
+        super().learn(task)
+
+
+class Mistyped(BUILT_IN["aper"]):
+    def score(self, images):
+        return self.settings.rate
+
+
+def test_the_contract_has_blocks_enough_and_says_where_a_method_crashed():
+    assert check_method(Deep) is None
+    with pytest.raises(AssertionError, match=r"AttributeError.*'rate'.* at .*test_training.py:\d+"):
+        check_method(Mistyped)
+    assert "one class" not in acmap("check-method", "acmap").err
+
+
 class OwnNetwork(BUILT_IN["simplecil"]):
     def learn(self, task):
         make_vit()(self.bench.decode(task.images) / 255)

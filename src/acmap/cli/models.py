@@ -55,7 +55,7 @@ def predict(
     top_k: Annotated[int, Option(metavar="K", min=1, help="How many classes to give for each image.")] = 1,
     as_json: options.AsJson = False,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
-    method: MethodName = None,
+    method: Annotated[str | None, Option(metavar="FILE.py:Class", help="Only for a method in your own file.")] = None,
     backbone: options.Backbone = None,
     assignments: options.Assignments = None,
     device: options.Device = None,
@@ -110,7 +110,7 @@ def check_method(
     method: Annotated[str, Argument(metavar="METHOD", help="FILE.py:Class, or a name.")],
     assignments: options.Assignments = None,
 ) -> None:
-    """Check that a method keeps the contract that runs, resuming and models rest on."""
+    """Check, on a tiny random ViT, that a method keeps the contract that runs, resuming and models rest on."""
     from acmap.methods.contract import check_method
 
     try:
