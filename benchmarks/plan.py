@@ -23,6 +23,7 @@ from acmap.datasets.tasks import ordered_names
 from acmap.engine.settings import MATHS_VERSION
 from acmap.methods import paper
 from acmap.methods.catalogue import split_file_source
+from acmap.support.documents import added_fields
 from acmap.support.errors import UserError
 from acmap.support.files import digest
 from acmap.support.terminal import log, say_once
@@ -163,16 +164,17 @@ def _setup(variant: Variant, split: str, seed: int, inputs: Inputs, now: float) 
 
 
 def _method_info(variant: Variant, *, as_published: bool) -> MethodInfo:
-    method, kind = variant.method, variant.method.kind
+    method, kind, settings = variant.method, variant.method.kind, variant.settings.model_dump(mode="json")
     return MethodInfo(
         name=method.name,
         title=method.title,
         complexity=kind.complexity,
-        settings=variant.settings.model_dump(mode="json"),
+        settings=settings,
         code=method.code,
         version=kind.version,
         file=(split_file_source(method.source) or [""])[0],
         changed=variant.changed,
+        implied={key: was for key, was in added_fields(kind.Settings).items() if key not in settings},
         passes=vars(kind).get("passes", "") if method.code else kind.passes,
         keeps_images=kind.keeps_images,
         departures=kind.departures * as_published,

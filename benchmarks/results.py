@@ -20,6 +20,7 @@ class MethodInfo(Stored):
     version: Annotated[int, Added(was=1)] = 1
     file: Annotated[str, Added(was="")] = ""  # of a user's method
     changed: Annotated[dict[str, Any], Added(was={})] = {}  # the settings that are not its defaults on this dataset
+    implied: Annotated[dict[str, Any], Added(was={})] = {}  # the `Added` settings that `settings` leaves out
     passes: Annotated[str, Added(was="")] = ""
     keeps_images: Annotated[bool, Added(was=False)] = False
     departures: Annotated[str, Added(was="")] = ""  # from its authors' code, where there is a published figure

@@ -107,6 +107,7 @@ def _row(run: Result, methods_keys: set[str]) -> dict[str, Any]:
         "code": run.method.code,
         "id": run.id,
     }
-    row |= {f"settings.{key}" if key in row else key: value for key, value in run.method.settings.items()}
+    settings = run.method.settings | run.method.implied
+    row |= {f"settings.{key}" if key in row else key: value for key, value in settings.items()}
     protocol = {"evaluate_on": "test", **run.protocol}
     return row | {f"protocol.{key}" if key in methods_keys else key: value for key, value in protocol.items()}

@@ -86,6 +86,13 @@ def test_a_sweep_of_a_mapping_gives_a_frame_and_a_report(shapes, backbone, run_i
     assert "APER [rank=2]" in results.report("paper").read_text() and len(acmap.load_results("out/sweep")) == 7
 
 
+def test_the_frame_has_a_setting_that_is_no_part_of_the_name(shapes, backbone):
+    methods = [{"name": "ease", "grid": {"head": ["cosine", "whitened-cosine"]}}]
+    suite = {"backbone": backbone, "datasets": [shapes], "splits": "B0-Inc4", "seeds": [1], "methods": methods}
+    frame = acmap.sweep(suite, settings=SETTINGS, report=False).to_frame()
+    assert sorted(frame["head"]) == ["cosine", "whitened-cosine"]
+
+
 def test_loading_results_needs_no_torch():
     script = (
         "import sys, acmap; sys.modules['torch'] = None; print(acmap.load_results(sys.argv[1]).to_frame().shape[0])"
