@@ -72,6 +72,8 @@ def main(out: str, device: str, loaders: str, *job_ids: str) -> None:
     _exit_with_supervisor()
     faulthandler.enable()
     show_messages()
+    # A saturated softmax leaves gradients below 1e-38, on which Intel CPUs are four times slower. Threads inherit this.
+    torch.set_flush_denormal(True)
     folder, (sharing, workers) = Folder(Path(out)), map(int, os.environ.get(COMPANY, "1 1").split())
     jobs = [read_stored(Job, folder.job_path(job_id)) for job_id in job_ids]
     session = Session(_take_share(jobs[0].resources, device, loaders, workers), sharing=sharing)
