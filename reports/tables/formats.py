@@ -41,15 +41,14 @@ def as_markdown(table: Table) -> str:
 
 
 def as_csv(table: Table) -> str:
-    guarded = [
-        {k: for_spreadsheet(v) if isinstance(v, str) else _rounded(v) for k, v in r.items()} for r in table.records
-    ]
+    def cell(key: str, value: Any) -> Any:
+        if isinstance(value, str):
+            return for_spreadsheet(value)
+        return round(value, 6) + 0.0 if isinstance(value, float) and key not in table.settings else value
+
+    guarded = [{key: cell(key, value) for key, value in record.items()} for record in table.records]
     frame = pd.DataFrame(guarded, columns=None if guarded else [h.name for h in table.headings], dtype=object)
     return frame.to_csv(index=False, lineterminator="\n")
-
-
-def _rounded(value: Any) -> Any:
-    return round(value, 6) + 0.0 if isinstance(value, float) else value
 
 
 def as_latex(table: Table) -> str:

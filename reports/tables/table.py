@@ -61,6 +61,7 @@ class Table:
     headings: list[Heading]
     rows: list[list[Entry]] = field(default_factory=list)
     records: list[dict[str, Any]] = field(default_factory=list)  # the same figures as numbers, for CSV
+    settings: Sequence[str] = ()  # the records' keys that hold a setting, which is never rounded
 
     @classmethod
     def of(

@@ -1,5 +1,6 @@
 """The table of a grid's points."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -38,12 +39,14 @@ def tuning_table(grid: Grid, *, validation: bool) -> Table:
     view = [*WHERE, *(Shown(Heading(key), partial(value, column)) for key, column in keys.items())]
     view += [Shown(Heading(SYMBOLS[measure]), partial(figure, measure)) for measure in MEASURES]
     view.append(Shown(Heading("Seeds"), lambda record: record["_seeds"]))
-    if not validation:
-        note = "These were scored on test images, so no settings may be chosen from them. Set evaluate_on=val."
-        return Table.of("tuning-on-test", "A grid that was scored on test images", [note], frame, view)
-    edges = [f"{search.name} ({', '.join(search.edges)}) on {search.place}" for search in found if search.edges]
-    notes = [
-        f"Accuracy on validation images. Bold is a method's best {FINAL}, which best.toml holds.",
-        f"The best lies at the grid's edge, so a wider one may do better, for {'; '.join(edges)}." * bool(edges),
-    ]
-    return Table.of("tuning", "Tuning on validation images", notes, frame, view)
+    if validation:
+        name, title = "tuning", "Tuning on validation images"
+        edges = [f"{search.name} ({', '.join(search.edges)}) on {search.place}" for search in found if search.edges]
+        notes = [
+            f"Accuracy on validation images. Bold is a method's best {FINAL}, which best.toml holds.",
+            f"The best lies at the grid's edge, so a wider one may do better, for {'; '.join(edges)}." * bool(edges),
+        ]
+    else:
+        name, title = "tuning-on-test", "A grid that was scored on test images"
+        notes = ["These were scored on test images, so no settings may be chosen from them. Set evaluate_on=val."]
+    return replace(Table.of(name, title, notes, frame, view), settings=list(keys.values()))

@@ -53,7 +53,7 @@ def test_images_that_stand_for_the_test_split_are_never_opened(own_shapes, monke
 
 
 def test_a_grid_gives_a_table_figures_and_a_suite_of_the_best(shapes, backbone):
-    grid = {"lr": [1, 0.03, 10, 0.3], "rank": [16, 2]}
+    grid = {"lr": [1, 1.25e-7, 10, 0.3], "rank": [16, 2]}
     methods = [
         {"name": "aper", "grid": grid},
         {"name": "acmap", "label": "Ours", "grid": {"early_stop": ["none", 10, 2]}},
@@ -63,7 +63,7 @@ def test_a_grid_gives_a_table_figures_and_a_suite_of_the_best(shapes, backbone):
     assert acmap("report", "out").code == 0
     rows = table("tuning")
     assert [(float(r["lr"]), int(r["rank"])) for r in rows[:8]] == [
-        (lr, rank) for lr in (0.03, 0.3, 1, 10) for rank in (2, 16)
+        (lr, rank) for lr in (1.25e-7, 0.3, 1, 10) for rank in (2, 16)
     ]
     assert [row["early_stop"] for row in rows[8:]] == ["2", "10", "none"]
     [best] = [row for row in rows[:8] if row["best"] == "True"]
