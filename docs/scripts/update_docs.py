@@ -55,7 +55,10 @@ def table(request: str) -> str:
     rows, columns = ([options[key]] if key in options else [] for key in ("rows", "columns"))
     Choices(rows, columns, options.get("reference")).apply_to(grid := Grid(results(folder)))
     tables = [headline(grid)] if name == "headline" else all_tables(results(folder), grid)
-    return as_markdown(next(each for each in tables if each.name == name))
+    built = next(each for each in tables if each.name == name)
+    if name != "inference-time":  # Its notes name the hardware; the others' repeat what the page says once.
+        built.notes = []
+    return as_markdown(built).rstrip() + "\n"
 
 
 def updated(page: str) -> str:
