@@ -1,3 +1,4 @@
+import csv
 import hashlib
 import pickle
 import re
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from commands import ROOT, acmap
+from commands import ROOT, acmap, results_in
 from tiny import picture, write_classes, write_dataset
 
 from acmap import Model, UserError
@@ -18,6 +19,7 @@ from acmap.datasets.tasks import Selection
 from acmap.engine.backbone.weights import find_weights
 from acmap.engine.settings import Encoding, Machine
 from acmap.methods.registry import BUILT_IN
+from acmap.support.documents import take_stored
 
 DOCS = ROOT / "docs"
 
@@ -97,6 +99,27 @@ def test_the_tables_are_what_the_reporter_builds_from_the_results():
     for page in tool["PAGES"]:
         text = page.read_text()
         assert tool["TABLE"].search(text) and tool["updated"](text) == text, "Run docs/scripts/update_docs.py"
+
+
+def test_each_committed_run_has_its_best_rate_on_validation_images():
+    tried = list(csv.DictReader((DOCS / "results" / "tuning.csv").read_text().splitlines()))
+    results = results_in(DOCS / "results" / "comparison")
+    assert results
+    for run in results:
+        settings = dict(take_stored(BUILT_IN[run["method"]["name"]].Settings, run["method"]["settings"]))
+        grid = [
+            row
+            for row in tried
+            if (row["dataset"].split()[0], row["method"].split()[0]) == (run["dataset"]["name"], run["method"]["title"])
+            and row["head"] in ("", settings.get("head"))
+            and ("optimizer=sgd" in row["method"]) == ("optimizer=sgd" in run["label"])
+        ]
+        best = max(float(row["final_mean"]) for row in grid)
+        assert any(
+            all(float(row[key]) == settings[key] for key in ("lr", "head_lr", "plus_lr") if row[key])
+            for row in grid
+            if float(row["final_mean"]) == best
+        ), (run["label"], run["dataset"]["name"])
 
 
 def test_links_lead_somewhere():
