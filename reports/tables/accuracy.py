@@ -132,10 +132,10 @@ def _accuracies(name: str, title: str, rows: Mapping[str, Mapping[str, str]], co
         view += [Shown(Heading(SYMBOLS[m], column.title), partial(_cell, column.title, m)) for m in MEASURES]
     counts = set(frame["_seeds"].dropna()) if lines else set()
     is_even = len(counts) == 1 and (count := min(counts)).isdecimal()
-    over = f"{count} seed{'s' * (count != '1')}" if is_even else "seeds"
+    spread = "mean ± standard deviation over " + (f"{count} seeds" if is_even else "seeds")
     notes = [
         f"Top-1 accuracy in percent, averaged over the tasks ({AVERAGE}) and after the last ({FINAL}):",
-        f"mean ± standard deviation over {over}, the best in bold.",
+        f"{'one seed' if counts == {'1'} else spread}, the best in bold.",
         describe_columns(columns),
         *caveats(columns, list(lines)),
     ]

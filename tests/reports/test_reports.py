@@ -58,6 +58,12 @@ def test_accuracy_cells(three_seeds):
     assert "over 3 seeds" in " ".join(tables()["accuracy"].notes)
 
 
+def test_one_seed_claims_no_spread():
+    save_result("out", made_up_run("ACMap", 1), [90, 70])
+    notes = " ".join(tables()["accuracy"].notes)
+    assert "one seed" in notes and "±" not in notes
+
+
 def test_paired_cells(three_seeds):
     # With t = 4.303: the finals differ by -1, -2, -3 and the averages by 1.55, 1.10, 0.65.
     assert cells("paired") == [["toy B0-Inc5", "EASE", "+1.10", "−0.02 to +2.22", "−2.00", "−4.48 to +0.48", "3"]]
