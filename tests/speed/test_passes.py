@@ -101,7 +101,9 @@ def test_features_against_stock_timm(engine, plain, tasks, benchmark, record):
     adapters = [None, Engine.train(engine, Task.of(tasks[0]), engine.initial_adapter(recipe, 0), recipe, 0)]
     pixels = engine.decode(Images(task.test.images.samples[at] for task in tasks for at in (0, -1)))
     found = benchmark.pedantic(engine.encode, [pixels, adapters])
-    record("Least feature cosine", float(torch.cosine_similarity(found, plain.encode(pixels, adapters), dim=2).min()))
+    cosines = torch.cosine_similarity(found, plain.encode(pixels, adapters), dim=2)
+    record("Least feature cosine", float(cosines.min()))
+    record("Median feature cosine", float(cosines.median()))
 
 
 @pytest.mark.parametrize("count", [4, 40])
@@ -120,7 +122,7 @@ def test_ease_against_acmap(scoring, ratio, record):
 
 
 @pytest.mark.parametrize("count", [4, 40])
-@pytest.mark.parametrize(("batches", "rounds"), [(1, 9), (8, 3)])
+@pytest.mark.parametrize(("batches", "rounds"), [(1, 15), (8, 7)])
 def test_bank_against_simplecil(scoring, ratio, record, count, batches, rounds):
     bank = scoring("acmap-bank", count, batches, max_gap=-1e9)  # Every task opens an adapter until the bank is full.
     found = ratio(bank, scoring("simplecil", count, batches), rounds)
