@@ -41,7 +41,7 @@ class _SoFar:
 
 def run(setup: Setup, session: Session, checkpoint: Path | None, on_task: OnTask) -> Result:
     tasks, method, engine = session.tasks(setup), session.method(setup), session.engine(setup).identity
-    so_far = _resume(checkpoint, method, engine) if checkpoint and checkpoint.exists() else _SoFar()
+    so_far = _resume(checkpoint, method, engine, tasks) if checkpoint and checkpoint.exists() else _SoFar()
     environment, done = session.environment(setup), so_far.tasks
     so_far.hardware = list(dict.fromkeys([*so_far.hardware, environment.hardware]))
     for task in tasks[len(done) :]:
@@ -122,7 +122,7 @@ def _save(path: Path, method: Method, engine: str, so_far: _SoFar) -> None:
     write_tensors(path, tensors, to_jsonable_python(about | vars(so_far)))
 
 
-def _resume(path: Path, method: Method, engine: str) -> _SoFar:
+def _resume(path: Path, method: Method, engine: str, tasks: list[TaskData]) -> _SoFar:
     try:
         tensors, about = read_tensors(path)
     except DamagedFileError as error:
@@ -133,7 +133,7 @@ def _resume(path: Path, method: Method, engine: str) -> _SoFar:
     if about["engine"] != engine:
         log.warning("The checkpoint %s was made in another precision; starting the run again.", path)
         return _SoFar()
-    state = unpack(about["state"], tensors)
+    state = unpack(about["state"], tensors, (sample for task in tasks for sample in task.train.images.samples))
     if not state:  # A method that remembers nothing cannot be restored, but it can be taught again.
         return _SoFar()
     restore(method, state)

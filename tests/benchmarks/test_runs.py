@@ -146,16 +146,19 @@ def die_in_the_third_task(shapes, backbone, options):
 
 
 @pytest.mark.parametrize("method", BUILT_IN)
-def test_after_a_kill_a_run_ends_with_the_clean_numbers(shapes, backbone, method):
+def test_after_a_kill_a_run_ends_with_the_clean_numbers_though_its_data_has_moved(own_shapes, backbone, method):
     options = {"method": method, "projection": 64, "cache_gb": 0}
-    clean = run(shapes, backbone, "--out", "clean", **options).json
+    clean = run(own_shapes, backbone, "--out", "clean", **options).json
     # A fork saves importing torch again.
-    victim = multiprocessing.get_context("fork").Process(target=die_in_the_third_task, args=(shapes, backbone, options))
+    victim = multiprocessing.get_context("fork").Process(
+        target=die_in_the_third_task, args=(own_shapes, backbone, options)
+    )
     victim.start()
     victim.join(240)
     assert victim.exitcode == -signal.SIGKILL and len(list(Path("out/run/checkpoints").iterdir())) == 1
-    resumed = run(shapes, backbone, **options).json
-    assert numbers(resumed) == numbers(clean)
+    Path("elsewhere").mkdir()
+    resumed = run(own_shapes.rename("elsewhere/shapes"), backbone, **options).json
+    assert (resumed["id"], numbers(resumed)) == (clean["id"], numbers(clean))
     assert [task.get("losses") for task in resumed["tasks"]] == [task.get("losses") for task in clean["tasks"]]
 
 

@@ -1,13 +1,13 @@
 """Nested plain values as an outline for JSON and a flat set of tensors."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from typing import Any
 
 from torch import Tensor
 
 from acmap.datasets import images
-from acmap.datasets.images import Images
+from acmap.datasets.images import Images, Sample
 from acmap.engine.adapters.adapter import Adapter
 from acmap.engine.task import Task
 
@@ -44,11 +44,12 @@ def _outline(value: Any, path: str, found: dict[int, tuple[str, Tensor]], with_i
     )
 
 
-def unpack(outline: Any, tensors: Mapping[str, Tensor]) -> Any:
-    return _build(outline, tensors, {})
+def unpack(outline: Any, tensors: Mapping[str, Tensor], at_hand: Iterable[Sample] = ()) -> Any:
+    """Stored images are looked up by content among those `at_hand`, since a dataset may have moved."""
+    return _build(outline, tensors, {}, {sample.digest: sample for sample in at_hand})
 
 
-def _build(part: Any, tensors: Mapping[str, Tensor], adapters: dict[str, Adapter]) -> Any:
+def _build(part: Any, tensors: Mapping[str, Tensor], adapters: dict[str, Adapter], at_hand: dict[str, Sample]) -> Any:
     match part:
         case {"tensor": name}:
             return tensors[name]
@@ -57,13 +58,13 @@ def _build(part: Any, tensors: Mapping[str, Tensor], adapters: dict[str, Adapter
                 adapters[str(weights)] = Adapter({name: tensors[each["tensor"]] for name, each in weights.items()})
             return adapters[str(weights)]
         case {"images": samples}:
-            return Images(images.SAMPLE_KINDS[kind](**fields) for kind, fields in samples)
+            return Images(at_hand.get(each["digest"]) or images.SAMPLE_KINDS[kind](**each) for kind, each in samples)
         case {"task": fields}:
-            return Task(*_build(fields, tensors, adapters))
+            return Task(*_build(fields, tensors, adapters, at_hand))
         case {"dict": items}:
-            return {key: _build(item, tensors, adapters) for key, item in items}
+            return {key: _build(item, tensors, adapters, at_hand) for key, item in items}
         case list():
-            return [_build(item, tensors, adapters) for item in part]
+            return [_build(item, tensors, adapters, at_hand) for item in part]
     return part
 
 
