@@ -3,7 +3,10 @@
 import random
 from pathlib import Path
 
+from acmap.benchmarks.jobs import Item, Job, Resources, Setup
+from acmap.benchmarks.output import Folder
 from acmap.benchmarks.results import Analysis, Result, Run
+from acmap.engine.settings import Machine
 from acmap.support.documents import write_stored
 from acmap.support.files import digest
 
@@ -61,6 +64,19 @@ def save_result(out, run, top1, forgetting=1.0):
 def save_analysis(out, run, **findings):
     analysis = Analysis(id=digest(run.id, str(findings)), run=run, findings=findings, environment=ENVIRONMENT)
     write_stored(Path(out) / "analyses" / f"{analysis.id}.json", analysis, durable=False)
+
+
+def save_timing(runs, seconds):
+    methods = [{"run": run, "seconds": each} for run, each in zip(runs, seconds, strict=True)]
+    save_analysis("out", runs[0], kind="timing", task_counts=[1, 2], images=10, methods=methods)
+
+
+def plan_without_results(*runs):
+    setups = [Setup(run=run, method_source="", dataset_source="", skip_bad_images=False, tasks=2) for run in runs]
+    items = [Item(id=setup.run.id, kind="run", setups=[setup]) for setup in setups]
+    resources = Resources(data=Path(), cache=Path(), machine=Machine())
+    Folder(Path("out")).save(Job(id="job", sweep="sweep", items=items, resources=resources))
+    return items
 
 
 def save_plan(out, plan):
