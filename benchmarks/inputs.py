@@ -29,7 +29,7 @@ def gather(
     """What is here is checked before anything is downloaded. A bare flag in place of a reading skips bad images."""
     keys = [(source, Reading(skip_bad_images=how) if isinstance(how, bool) else how) for source, how in wanted]
     names = [backbone] if isinstance(backbone, str) else backbone
-    absent = [key for key in keys if not is_present(key[0], data)]
+    absent = [key for key in keys if not (key[1].from_copy or is_present(key[0], data))]
     datasets = _open_all([key for key in keys if key not in absent], data)
     if download:
         backbones = {name: find_weights(name) for name in names}

@@ -61,7 +61,7 @@ class Resources(BaseModel):
 class Job(Growing):
     """The items of one dataset, split and seed. They share adapters, so one worker takes them in turn."""
 
-    version: int = 2
+    version: int = 3
     id: str
     sweep: str
     items: list[Item]

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -50,6 +51,10 @@ class Folder:
 
     def checkpoint_path(self, item: Item) -> Path:
         return self.path / "checkpoints" / f"{item.id}.safetensors"
+
+    def remove_checkpoints(self, item: Item) -> None:
+        self.checkpoint_path(item).unlink(missing_ok=True)
+        remove_epoch_checkpoints(self.checkpoint_path(item))
 
     def progress_path(self, item: Item) -> Path:
         return self.path / "progress" / f"{item.id}.json"
@@ -145,6 +150,15 @@ class Folder:
 
     def save(self, job: Job) -> None:
         write_stored(self.job_path(job.id), job)
+
+
+def epoch_checkpoints(checkpoint: Path) -> Path:
+    """The folder for the trainings of the task after a run's checkpoint."""
+    return checkpoint.with_suffix(".epochs")
+
+
+def remove_epoch_checkpoints(checkpoint: Path) -> None:
+    shutil.rmtree(epoch_checkpoints(checkpoint), ignore_errors=True)
 
 
 def read_all(kind: type[Document], folder: Path) -> tuple[list[Document], list[str]]:

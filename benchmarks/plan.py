@@ -143,6 +143,7 @@ def _setup(variant: Variant, split: str, seed: int, inputs: Inputs, now: float) 
             fingerprint=dataset.fingerprint,
             standard=dataset.standard,
             notes=[*dataset.notes, *notes],
+            copy_checked=list(dataset.copy_checked),
         ),
         split=split,
         seed=seed,

@@ -31,6 +31,7 @@ class DatasetInfo(Stored):
     fingerprint: str
     standard: bool | None
     notes: list[str]
+    copy_checked: Annotated[list[str], Added(was=[])] = []  # of a user's copy: what agrees with the built-in dataset
 
 
 class BackboneInfo(Stored):
@@ -115,7 +116,7 @@ class TaskResult(Stored):
 
 
 class Result(Run):
-    version: int = 2
+    version: int = 3
     class_order: list[str]
     tasks: Annotated[list[TaskResult], Field(min_length=1)]
     average: float
@@ -186,7 +187,7 @@ class Drift(Stored):
 
 
 class Analysis(Stored):
-    version: int = 2
+    version: int = 3
     id: str
     run: Run  # the run that it looks into; for timing, the first of them
     findings: Annotated[Timing | Landscape | Drift, Field(discriminator="kind")]

@@ -12,6 +12,7 @@ from torch import Tensor
 from acmap.benchmarks import metrics
 from acmap.benchmarks.board import write_board
 from acmap.benchmarks.jobs import Setup
+from acmap.benchmarks.output import epoch_checkpoints, remove_epoch_checkpoints
 from acmap.benchmarks.results import Result, TaskResult
 from acmap.benchmarks.session import Session
 from acmap.datasets.images import Images
@@ -42,6 +43,7 @@ class _SoFar:
 def run(setup: Setup, session: Session, checkpoint: Path | None, on_task: OnTask) -> Result:
     tasks, method, engine = session.tasks(setup), session.method(setup), session.engine(setup).identity
     so_far = _resume(checkpoint, method, engine, tasks) if checkpoint and checkpoint.exists() else _SoFar()
+    method.bench.epoch_checkpoints = epoch_checkpoints(checkpoint) if checkpoint else None
     environment, done = session.environment(setup), so_far.tasks
     so_far.hardware = list(dict.fromkeys([*so_far.hardware, environment.hardware]))
     for task in tasks[len(done) :]:
@@ -53,6 +55,7 @@ def run(setup: Setup, session: Session, checkpoint: Path | None, on_task: OnTask
             write_board(checkpoint.parents[1] / "tensorboard", setup.run, done)
         if checkpoint and len(done) < len(tasks):
             session.cache.give_way_to(partial(_save, checkpoint, method, engine, so_far))
+            remove_epoch_checkpoints(checkpoint)
     names, bill = [name for task in tasks for name in task.classes], method.bench.bill
     labels = torch.cat([_labels(task) for task in tasks])
     return Result(

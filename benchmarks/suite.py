@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, PrivateAttr, StrictInt, field_validator
 
-from acmap.datasets.sources import resolve_source, source_name
+from acmap.datasets.sources import resolve_source, source_name, split_copy
 from acmap.datasets.splits import Split, SplitText
 from acmap.engine.backbone.weights import anchor
 from acmap.engine.settings import DEFAULT_SEED, MAX_SEED
@@ -161,7 +161,7 @@ def build_suite(values: dict[str, Any], where: str, folder: Path = Path()) -> Su
         raise UserError(f"{where}: give backbone or backbones, not both.")
     known = {each.name: anchor(each.name, folder) for each in suite.every_backbone}
     known |= {each.label: each.label for each in suite.backbones if each.label}
-    datasets = [entry.model_copy(update={"name": resolve_source(entry.name, folder)}) for entry in suite.datasets]
+    datasets = [_resolved(entry, folder) for entry in suite.datasets]
 
     def anchored(entry: OnDatasets | None) -> Any:
         if entry is None or entry.datasets is None:
@@ -185,6 +185,11 @@ def build_suite(values: dict[str, Any], where: str, folder: Path = Path()) -> Su
             **{key: anchored(getattr(suite, key)) for key in ("timing", "landscape", "drift")},
         }
     )
+
+
+def _resolved(entry: DatasetEntry, folder: Path) -> DatasetEntry:
+    name, copy = split_copy(entry.name, folder)
+    return entry.model_copy(update={"name": resolve_source(name, folder), "settings": entry.settings | copy})
 
 
 def _with_base(values: dict[str, Any], where: str) -> dict[str, Any]:
@@ -215,10 +220,11 @@ def narrow(
     chosen = list(suite.datasets)
     if datasets:
         chosen = []
-        for text in datasets:
+        for text, copy in map(split_copy, datasets):
             named = [entry for entry in suite.datasets if squash(source_name(entry.name)) == squash(text)]
             source = named[0].name if named and "/" not in text else resolve_source(text)
-            chosen += [entry for entry in suite.datasets if entry.name == source] or [DatasetEntry(name=source)]
+            entries = [entry for entry in suite.datasets if entry.name == source] or [DatasetEntry(name=source)]
+            chosen += [entry.model_copy(update={"settings": entry.settings | copy}) for entry in entries]
     if splits or added_splits:
         replaced, added = ([str(Split.parse(text)) for text in texts] for texts in (splits, added_splits))
         chosen = [e.model_copy(update={"splits": (replaced or e.splits or suite.splits) + added}) for e in chosen]

@@ -22,7 +22,8 @@ from acmap.support.files import anchored, existing
 from acmap.support.names import show_value
 from acmap.support.terminal import say_once
 
-_WHERE_LABELS_ARE = {"layout", "labels", "label_column"}  # The dataset's fingerprint stands for them in a run's name.
+# The dataset's fingerprint stands for these in a run's name.
+_WHERE_LABELS_ARE = {"from_copy", "layout", "labels", "label_column"}
 
 
 @dataclass(frozen=True)
@@ -128,13 +129,13 @@ class Resolver:
     ) -> Variant:
         to, source = self._recipient(entry), dataset.name
         layers = [self._dealer.deal(each, to) for each in (self._suite.settings, backbone.settings, dataset.settings)]
-        overriding = _with_absolute_order(self._dealer.deal(self._overrides, to), Path())
+        overriding = _with_absolute_paths(self._dealer.deal(self._overrides, to), Path())
         its_own = Dealer([to], [Selection, Encoding]).deal({**entry.settings, **point}, to)
         layers += [overriding, its_own]
         own, shared = (
             {key: value for each in side for key, value in each.items()} for side in zip(*layers, strict=True)
         )
-        given = _with_absolute_order(Dealt(own, shared), self._suite.folder)
+        given = _with_absolute_paths(Dealt(own, shared), self._suite.folder)
         settings = take(
             to.method.kind.Settings, {**dataset_defaults(to.method.kind, source, own), **_with_nones(own, to)}
         )
@@ -188,7 +189,7 @@ def _with_nones(own: dict[str, Any], to: Recipient) -> dict[str, Any]:
     return {key: None if key in optional and value == "none" else value for key, value in own.items()}
 
 
-def _with_absolute_order(dealt: Dealt, folder: Path) -> Dealt:
-    if isinstance(order := dealt.shared.get("class_order"), str | Path):
-        return Dealt(dealt.own, {**dealt.shared, "class_order": str(anchored(order, folder))})
-    return dealt
+def _with_absolute_paths(dealt: Dealt, folder: Path) -> Dealt:
+    given = {key: dealt.shared.get(key) for key in ("class_order", "from_copy")}
+    paths = {key: str(anchored(value, folder)) for key, value in given.items() if isinstance(value, str | Path)}
+    return Dealt(dealt.own, dealt.shared | paths)

@@ -23,6 +23,7 @@ class Entry:
     counts: tuple[int, int, int]  # classes, training images, test images
     aliases: tuple[str, ...] = ()
     needs_browser: bool = False
+    pixels: str = ""  # `copies.pixels_digest` of the whole, where it is known
 
 
 CATALOGUE = {
@@ -37,6 +38,7 @@ CATALOGUE = {
             ("cifar100", "cifar-100-python"),
             (100, 50_000, 10_000),
             ("cifar", "cifar224"),
+            pixels="5716bda397cdf9ea8c29",
         ),
         Entry(
             "cub",

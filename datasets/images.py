@@ -47,11 +47,12 @@ class EmbeddedSample:
     digest: str
     start: int
     length: int
+    as_papers_do: bool = False
 
     def read(self) -> Image.Image:
         with Path(self.path).open("rb") as file:
             file.seek(self.start)
-            return decode_stream(io.BytesIO(file.read(self.length)), Path(self.path))
+            return decode_stream(io.BytesIO(file.read(self.length)), Path(self.path), as_papers_do=self.as_papers_do)
 
 
 Sample = FileSample | PackedSample | EmbeddedSample
@@ -90,6 +91,7 @@ class Dataset:
     # Whether this is the field's split of a paper dataset; None for any other data.
     standard: bool | None = None
     notes: tuple[str, ...] = ()
+    copy_checked: tuple[str, ...] = ()  # of a user's copy of a built-in dataset: what was found to agree
 
     @cached_property
     def fingerprint(self) -> str:

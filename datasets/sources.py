@@ -7,6 +7,7 @@ from pathlib import Path
 from acmap.datasets import download
 from acmap.datasets.archives import archive_stem, require_folder_or_archive, unpack
 from acmap.datasets.catalogue import CATALOGUE, DIGITS, NAMES, Entry, known_name
+from acmap.datasets.copies import as_copy, built_in_with
 from acmap.datasets.images import Dataset, FileSample, Sample
 from acmap.datasets.readers.folders import Survey, survey_folder
 from acmap.datasets.readers.packed import find_cifar, load_cifar, load_digits
@@ -14,8 +15,13 @@ from acmap.datasets.readers.reading import Reading
 from acmap.datasets.readers.table_files import TABLE_SUFFIXES
 from acmap.datasets.sampling import hold_out
 from acmap.support.errors import UserError
-from acmap.support.files import existing, remembered_digest, writing_in
+from acmap.support.files import anchored, existing, remembered_digest, writing_in
 from acmap.support.names import composed, unknown
+
+_MAY_BE_A_COPY = (
+    "Its classes are those of {}, but it runs as your own data, without the papers' settings: they do not normalise "
+    "pixels, which can be worth several points. If it is a whole copy, give it as {}=PATH."
+)
 
 
 def resolve_source(text: str, relative_to: Path = Path()) -> str:
@@ -25,6 +31,14 @@ def resolve_source(text: str, relative_to: Path = Path()) -> str:
     if path := existing(text, relative_to):
         return str(path)
     raise UserError(f"{unknown('dataset', text, NAMES)} Nor is there a folder or file at {str(relative_to / text)!r}.")
+
+
+def split_copy(text: str, relative_to: Path = Path()) -> tuple[str, dict[str, str]]:
+    """The source and the settings that `cifar100=PATH` stands for. Any other text is a source without settings."""
+    name, _, path = text.partition("=")
+    if path and (source := known_name(name.strip())) and not existing(text, relative_to):
+        return source, {"from_copy": str(anchored(path.strip(), relative_to))}
+    return text, {}
 
 
 def source_name(source: str) -> str:
@@ -68,32 +82,55 @@ def open_dataset(source: str, data: Path, *, skip_bad_images: bool = False, read
 
 def inspect_source(source: str, data: Path, reading: Reading | None = None) -> tuple[Dataset, list[str]]:
     """What can be read of it, and every problem. It downloads nothing."""
-    if not (is_present(source, data) or (data / CATALOGUE[source].archive).exists()):
+    reading = reading or Reading()
+    if not (reading.from_copy or is_present(source, data) or (data / CATALOGUE[source].archive).exists()):
         raise UserError(f"{source} is not in {data}. Get it with `acmap data fetch {source}`.")
     problems: list[str] = []
-    dataset = _read(source, data, reading or Reading(), lambda s: problems.extend(s.bad_classes + s.bad_images))
+    dataset = _read(source, data, reading, lambda s: problems.extend(s.bad_classes + s.bad_images))
     return dataset, problems
 
 
 def _read(source: str, data: Path, reading: Reading, check: Callable[[Survey], None]) -> Dataset:
+    if reading.from_copy:
+        return scored_on(_read_copy(source, reading.from_copy, data, reading, check), reading)
     if source == DIGITS:
         return scored_on(load_digits(), reading)
     name, folder = source_name(source), source_folder(source, data)
     if cifar := find_cifar(folder):
         dataset = scored_on(load_cifar(cifar, name, with_test=reading.evaluate_on == "test"), reading)
     else:
-        if _is_table(Path(source)) and not reading.labels:
-            reading = reading.model_copy(update={"labels": (source,)})
-        survey = survey_folder(folder, as_papers_do=source in CATALOGUE, reading=reading)
-        check(survey)
-        dataset = survey.as_dataset(name)
+        dataset = _survey(source, folder, reading, check).as_dataset(name)
     if source in CATALOGUE:
         return _compare_with_standard(dataset, CATALOGUE[source], folder, reading)
+    if entry := built_in_with(dataset.classes):
+        dataset = replace(dataset, notes=(*dataset.notes, _MAY_BE_A_COPY.format(entry.title, entry.name)))
     return replace(dataset, standard=None)
 
 
+def _survey(source: str, folder: Path, reading: Reading, check: Callable[[Survey], None]) -> Survey:
+    if _is_table(Path(source)) and not reading.labels:
+        reading = reading.model_copy(update={"labels": (source,)})
+    survey = survey_folder(folder, as_papers_do=source in CATALOGUE, reading=reading)
+    check(survey)
+    return survey
+
+
+def _read_copy(source: str, path: str, data: Path, reading: Reading, check: Callable[[Survey], None]) -> Dataset:
+    if source not in CATALOGUE:
+        raise UserError(f"from_copy is for a built-in dataset ({', '.join(CATALOGUE)}), not {source_name(source)}.")
+    if not existing(path):
+        raise UserError(f"There is no copy of {source} at {path}.")
+    folder = source_folder(path, data)
+    if cifar := find_cifar(folder):
+        arrays = load_cifar(cifar, source)
+        train, test = (dict(zip(arrays.classes, split, strict=True)) for split in (arrays.train, arrays.test))
+        return as_copy(CATALOGUE[source], train, test, path)
+    survey = _survey(path, folder, reading.model_copy(update={"evaluate_on": "test"}), check)
+    return as_copy(CATALOGUE[source], survey.train, survey.test, path)
+
+
 def scored_on(dataset: Dataset, reading: Reading) -> Dataset:
-    """For data that comes as arrays, with a test split and no other."""
+    """For data with a test split and no other."""
     if reading.evaluate_on == "test":
         return dataset
     parts = [hold_out(samples, reading.val_share) for samples in dataset.train]

@@ -31,7 +31,8 @@ def dataset_title(run: Run) -> str:
 
 
 def column_title(run: Run) -> str:
-    title = f"{dataset_title(run)}{' (not standard)' if run.dataset.standard is False else ''} {run.split}"
+    mark = " (copy)" if run.dataset.copy_checked else " (not standard)" if run.dataset.standard is False else ""
+    title = f"{dataset_title(run)}{mark} {run.split}"
     return title + f", {run.backbone.label}" * bool(run.backbone.label) + " (validation)" * run.is_validation
 
 

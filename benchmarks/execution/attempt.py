@@ -66,7 +66,7 @@ def attempt(
         result = compute(item, session, folder.checkpoint_path(item), note)
         note(item.setups[0].tasks)
         session.cache.give_way_to(partial(write_stored, folder.result_path(item), result))
-        folder.checkpoint_path(item).unlink(missing_ok=True)
+        folder.remove_checkpoints(item)
         folder.log_path(item).unlink(missing_ok=True)
         folder.note(item, progress.model_copy(update={"state": "done"}))
     except (Exception, SystemExit) as error:  # One failed run must not stop the others.

@@ -126,7 +126,7 @@ def _unfinished(plan: Plan, folder: Folder, *, relabel: bool = True) -> list[Ite
     folder.create()
     for item in folder.take_up_forced(plan.items):
         if not folder.is_locked(item.id):
-            folder.checkpoint_path(item).unlink(missing_ok=True)
+            folder.remove_checkpoints(item)
     todo = [item for item in plan.items if not folder.is_finished(item)]
     if finished := len(plan.items) - len(todo):
         log.info("%d of %d run(s) and analyses are finished already.", finished, len(plan.items))

@@ -18,6 +18,7 @@ class Reading(Typed):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     skip_bad_images: bool = False
+    from_copy: Annotated[str | None, Added()] = None  # where a built-in dataset is read from
     layout: Annotated[str | None, Added()] = None
     labels: Annotated[tuple[str, ...] | None, BeforeValidator(_as_tuple), Added()] = None
     label_column: Annotated[str | None, Added()] = None

@@ -47,11 +47,12 @@ def verify(names: Names, data_dir: options.DataDir = None, assignments: options.
     """Read every image, and show the classes, their counts and every problem."""
     from acmap.datasets.catalogue import data_folder
     from acmap.datasets.readers.reading import Reading
-    from acmap.datasets.sources import inspect_source, resolve_source
+    from acmap.datasets.sources import inspect_source, resolve_source, split_copy
     from acmap.support.documents import validate
 
-    reading, problems = validate(Reading, options.settings_from(assignments, None), "Bad setting"), []
-    for source in [resolve_source(name) for name in names]:
+    settings, problems = options.settings_from(assignments, None), []
+    for source, copy in [(resolve_source(name), copy) for name, copy in map(split_copy, names)]:
+        reading = validate(Reading, settings | copy, "Bad setting")
         try:
             dataset, found = inspect_source(source, data_folder(data_dir), reading)
         except UserError as error:
@@ -61,6 +62,8 @@ def verify(names: Names, data_dir: options.DataDir = None, assignments: options.
         for name, train, test in zip(dataset.classes, dataset.train, dataset.test, strict=True):
             print(f"{len(train):>7,} {len(test):>7,}  {name}")
         standard = " It is the standard split." if dataset.standard else ""
+        if dataset.copy_checked:
+            standard = f" It is a copy with the standard {', '.join(dataset.copy_checked)}."
         print("{}: {:,} classes, {:,} training and {:,} test images.{}".format(dataset.name, *dataset.counts, standard))
         for note in dataset.notes:
             print(f"Note: {note}")

@@ -54,9 +54,9 @@ class Meter:
 
     @contextmanager
     def answering(self) -> Iterator[None]:
-        seconds, passes = self._own()
+        seconds, passes = self.own_work()
         yield
-        seconds_now, passes_now = self._own()
+        seconds_now, passes_now = self.own_work()
         self._answered_seconds += seconds_now - seconds
         self._answered_passes += passes_now - passes
 
@@ -64,20 +64,25 @@ class Meter:
     def measuring(self, known_passes: int = 0) -> Iterator[Callable[[], Cost]]:
         """Yields a function that ends the measurement. Passes through the learners' `vit` count themselves."""
         self.charge(Cost(0, 0, self._peak_memory()))
-        seconds, passes = self._own()
+        seconds, passes = self.own_work()
 
         def cost() -> Cost:
-            seconds_now, passes_now = self._own()
+            seconds_now, passes_now = self.own_work()
             made = known_passes + round(passes_now - passes)
             self._cache.spent_passes += made
             return Cost(seconds_now - seconds, made, self._peak_memory())
 
         yield cost
 
-    def _own(self) -> tuple[float, float]:
+    def own_work(self) -> tuple[float, float]:
         """A clock and a count of passes, which stand still for answered requests and for warming up."""
         seconds = time.perf_counter() - self._engine.warm_up_seconds - self._answered_seconds
         return seconds, self._vit.passes - self._answered_passes
+
+    def add_own_work(self, seconds: float, passes: float) -> None:
+        """Count work that a killed process did, as if it were done now."""
+        self._answered_seconds -= seconds
+        self._answered_passes -= passes
 
     def _peak_memory(self) -> int:
         """Without the state of the method that asks, since other methods may reuse the unit."""

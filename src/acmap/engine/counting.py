@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from acmap.datasets.images import Images
 from acmap.engine.adapters.adapter import Adapter, TrainableAdapter
-from acmap.engine.protocol import Adapters, Backend, Loss, Pass, Trainee
+from acmap.engine.protocol import NO_CHECKPOINT, Adapters, Backend, Checkpoint, Loss, Pass, Trainee
 from acmap.engine.seeds import derive_seed
 from acmap.engine.settings import Recipe, Schedule
 from acmap.engine.task import Inputs, Task
@@ -32,12 +32,22 @@ class CountingEngine(Backend):
     def initial_adapter(self, recipe: Recipe, seed: int) -> Adapter:
         return self._adapter(recipe.adapter, recipe.rank, seed)
 
-    def train(self, task: Task, start: Adapter, recipe: Recipe, seed: int) -> Adapter:
+    def train(
+        self, task: Task, start: Adapter, recipe: Recipe, seed: int, checkpoint: Checkpoint = NO_CHECKPOINT
+    ) -> Adapter:
         self.trained_ranks += recipe.rank
         self._count(task.images, 2 * recipe.epochs, trains=True)
         return self._adapter(task.images.key, start.key, recipe.model_dump_json(), seed)
 
-    def optimise(self, task: Task, learner: Trainee, loss: Loss, schedule: Schedule, seed: int) -> None:
+    def optimise(
+        self,
+        task: Task,
+        learner: Trainee,
+        loss: Loss,
+        schedule: Schedule,
+        seed: int,
+        checkpoint: Checkpoint = NO_CHECKPOINT,
+    ) -> None:
         """One batch shows what all cost."""
         self._passes_an_image = 0
         with torch.enable_grad():

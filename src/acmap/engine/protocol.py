@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 import torch
 from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 
 from acmap.datasets.images import Images
 from acmap.engine.adapters.adapter import Adapter, TrainableAdapter
@@ -40,6 +42,31 @@ class Trainee(Protocol):
     def after_step(self) -> None: ...
 
 
+@dataclass
+class Training:
+    """All that the training loop changes."""
+
+    learner: Any
+    optimizer: Optimizer
+    scheduler: LRScheduler | None
+    loss_sums: list[Tensor] = field(default_factory=list)  # an epoch each
+
+
+class Checkpoint:
+    """Keeps a training's state after each epoch. This one keeps nothing."""
+
+    epochs_done = 0
+
+    def begin(self, training: Training) -> None:
+        """Bring a new training to where the stored one was."""
+
+    def after_epoch(self, training: Training) -> None:
+        pass
+
+
+NO_CHECKPOINT = Checkpoint()
+
+
 class Backend(Protocol):
     """The real engine, or the one that only counts."""
 
@@ -54,14 +81,24 @@ class Backend(Protocol):
     notes: Sequence[str] = ()  # what a result should record about the engine
 
     def initial_adapter(self, recipe: Recipe, seed: int) -> Adapter: ...
-    def train(self, task: Task, start: Adapter, recipe: Recipe, seed: int) -> Adapter: ...
+    def train(
+        self, task: Task, start: Adapter, recipe: Recipe, seed: int, checkpoint: Checkpoint = NO_CHECKPOINT
+    ) -> Adapter: ...
     def encode(self, images: Inputs, adapters: Adapters) -> Tensor: ...
     def decode(self, images: Images) -> Tensor: ...
     def run(self, pixels: Tensor, how: Pass) -> Tensor: ...
     def private_backbone(self) -> nn.Module: ...
     def take_peak_memory(self, host_cache_bytes: int) -> int: ...
 
-    def optimise(self, task: Task, learner: Trainee, loss: Loss, schedule: Schedule, seed: int) -> None:
+    def optimise(
+        self,
+        task: Task,
+        learner: Trainee,
+        loss: Loss,
+        schedule: Schedule,
+        seed: int,
+        checkpoint: Checkpoint = NO_CHECKPOINT,
+    ) -> None:
         """Train a learner that is on the device."""
 
     def apply(self, images: Inputs, function: Callable[[Tensor], Tensor]) -> Tensor:

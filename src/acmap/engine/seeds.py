@@ -3,6 +3,7 @@
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,19 +22,38 @@ def _accelerator_generator(device: torch.device) -> torch.Generator | None:
     return torch.mps._get_default_mps_generator() if device.type == "mps" else None
 
 
+def _torch_generators(device: torch.device | None) -> list[torch.Generator]:
+    accelerator = _accelerator_generator(device) if device else None
+    return [torch.default_generator, accelerator] if accelerator else [torch.default_generator]
+
+
+def generator_states(device: torch.device | None) -> dict[str, Any]:
+    """Of Python's, numpy's and torch's global generators, as numbers and tensors."""
+    kind, keys, *position = np.random.get_state(legacy=True)
+    return {
+        "python": random.getstate(),
+        "numpy": [kind, np.asarray(keys).tolist(), *position],
+        "torch": [generator.get_state() for generator in _torch_generators(device)],
+    }
+
+
+def set_generator_states(states: dict[str, Any], device: torch.device | None) -> None:
+    version, keys, gaussian = states["python"]
+    random.setstate((version, tuple(keys), gaussian))
+    np.random.set_state(tuple(states["numpy"]))
+    for generator, state in zip(_torch_generators(device), states["torch"], strict=True):
+        generator.set_state(state)
+
+
 @contextmanager
 def seeded_globals(seed: int, device: torch.device | None = None) -> Iterator[None]:
     """Seed Python's, numpy's and torch's global generators, the device's too, and give the caller's back afterwards."""
-    generators = [each for each in (torch.default_generator, device and _accelerator_generator(device)) if each]
-    python_state, numpy_state, states = random.getstate(), np.random.get_state(), [g.get_state() for g in generators]
+    before = generator_states(device)
     random.seed(seed)
     np.random.seed(seed)
-    for generator in generators:
+    for generator in _torch_generators(device):
         generator.manual_seed(seed)
     try:
         yield
     finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
-        for generator, state in zip(generators, states, strict=True):
-            generator.set_state(state)
+        set_generator_states(before, device)

@@ -23,7 +23,7 @@ from acmap.engine.backbone.forward import Network, Stem
 from acmap.engine.backbone.weights import Weights
 from acmap.engine.learner import Vit, working
 from acmap.engine.loading import Feeder
-from acmap.engine.protocol import Adapters, Backend, Loss, Pass, Trainee
+from acmap.engine.protocol import NO_CHECKPOINT, Adapters, Backend, Checkpoint, Loss, Pass, Trainee
 from acmap.engine.seeds import seeded_globals
 from acmap.engine.settings import MATHS_VERSION, Encoding, Machine, Recipe, Schedule
 from acmap.engine.task import Inputs, Task
@@ -74,20 +74,39 @@ class Engine(Backend):
             nn.init.kaiming_uniform_(weights[name], a=5**0.5, generator=generator)
         return Adapter(weights)
 
-    def train(self, task: Task, start: Adapter, recipe: Recipe, seed: int) -> Adapter:
-        with self._training_batches(task, recipe, seed) as batches:
-            return self.fit(start, TrainingHead(task.classes, self.width), batches, len(task.images), recipe)
+    def train(
+        self, task: Task, start: Adapter, recipe: Recipe, seed: int, checkpoint: Checkpoint = NO_CHECKPOINT
+    ) -> Adapter:
+        with self._training_batches(task, recipe, seed, checkpoint.epochs_done) as batches:
+            head = TrainingHead(task.classes, self.width)
+            return self.fit(start, head, batches, len(task.images), recipe, checkpoint)
 
-    def fit(self, start: Adapter, head: TrainingHead, batches: Batches, images: int, recipe: Recipe) -> Adapter:
+    def fit(
+        self,
+        start: Adapter,
+        head: TrainingHead,
+        batches: Batches,
+        images: int,
+        recipe: Recipe,
+        checkpoint: Checkpoint = NO_CHECKPOINT,
+    ) -> Adapter:
         """The papers' recipe, on given uint8 batches."""
         learner = RecipeLearner(start, head, recipe)
         with working(learner, self.device, training=True):
-            self._run_epochs(learner, partial(learner.loss, Vit(self)), batches, images, recipe)
+            self._run_epochs(learner, partial(learner.loss, Vit(self)), batches, images, recipe, checkpoint)
         return learner.adapter.frozen()
 
-    def optimise(self, task: Task, learner: Trainee, loss: Loss, schedule: Schedule, seed: int) -> None:
-        with self._training_batches(task, schedule, seed) as batches:
-            self._run_epochs(learner, loss, batches, len(task.images), schedule)
+    def optimise(
+        self,
+        task: Task,
+        learner: Trainee,
+        loss: Loss,
+        schedule: Schedule,
+        seed: int,
+        checkpoint: Checkpoint = NO_CHECKPOINT,
+    ) -> None:
+        with self._training_batches(task, schedule, seed, checkpoint.epochs_done) as batches:
+            self._run_epochs(learner, loss, batches, len(task.images), schedule, checkpoint)
 
     def encode(self, images: Inputs, adapters: Adapters) -> Tensor:
         def under_each(pixels: Tensor) -> Tensor:
@@ -132,14 +151,16 @@ class Engine(Backend):
         return devices.take_peak_memory(self.device, host_cache_bytes + self._feeder.bytes_kept)
 
     @contextmanager
-    def _training_batches(self, task: Task, schedule: Schedule, seed: int) -> Iterator[Batches]:
-        batches: Any = self._feeder.batches(training_orders(task, schedule, seed))
+    def _training_batches(self, task: Task, schedule: Schedule, seed: int, first_epoch: int) -> Iterator[Batches]:
+        batches: Any = self._feeder.batches(training_orders(task, schedule, seed, first_epoch))
         with seeded_globals(seed, self.device), closing(batches):
             yield batches
 
-    def _run_epochs(self, learner: Trainee, loss: Loss, batches: Batches, images: int, schedule: Schedule) -> None:
+    def _run_epochs(
+        self, learner: Trainee, loss: Loss, batches: Batches, images: int, schedule: Schedule, checkpoint: Checkpoint
+    ) -> None:
         normalised = ((self._normalised(pixels), labels) for pixels, labels in batches)
-        self.losses = run_epochs(learner, loss, normalised, images, schedule)
+        self.losses = run_epochs(learner, loss, normalised, images, schedule, checkpoint)
 
     def _pixels(self, images: Inputs) -> Iterator[Tensor]:
         if isinstance(images, Images):

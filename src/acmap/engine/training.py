@@ -10,13 +10,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LambdaLR, LRScheduler
+from torch.optim.lr_scheduler import LambdaLR, LRScheduler, ReduceLROnPlateau
 
 from acmap.datasets.transforms import Augmentation
 from acmap.engine.adapters.adapter import Adapter
 from acmap.engine.learner import Learner, Vit
 from acmap.engine.loading import Order
-from acmap.engine.protocol import Loss, Trainee
+from acmap.engine.protocol import NO_CHECKPOINT, Checkpoint, Loss, Trainee, Training
 from acmap.engine.settings import Recipe, Schedule
 from acmap.engine.task import Task
 
@@ -57,40 +57,59 @@ def cosine_sgd(parameters: Iterable[Any], lr: float, decay: float, epochs: int) 
     return cosine_schedule(torch.optim.SGD(parameters, lr, momentum=0.9, weight_decay=decay), epochs)
 
 
-def training_orders(task: Task, recipe: Schedule, seed: int) -> Iterator[Order]:
-    """Every batch of every epoch."""
+def training_orders(task: Task, recipe: Schedule, seed: int, first_epoch: int = 0) -> Iterator[Order]:
+    """Every batch of every epoch from `first_epoch` on."""
     rng, labels = random.Random(seed), task.labels.tolist()
     augmentation = Augmentation(recipe.min_crop_area, recipe.flip)
-    for _ in range(recipe.epochs):
+    for epoch in range(recipe.epochs):
         shuffled = rng.sample(range(len(labels)), len(labels))
         for start in range(0, len(shuffled), recipe.batch_size):
-            chosen = shuffled[start : start + recipe.batch_size]
-            yield Order(task.images[chosen].samples, [labels[i] for i in chosen], augmentation, rng.getrandbits(64))
+            chosen, batch_seed = shuffled[start : start + recipe.batch_size], rng.getrandbits(64)
+            if epoch >= first_epoch:
+                yield Order(task.images[chosen].samples, [labels[i] for i in chosen], augmentation, batch_seed)
 
 
 @torch.enable_grad()
-def run_epochs(learner: Trainee, loss: Loss, batches: Batches, images: int, schedule: Schedule) -> list[float]:
-    """Each epoch's mean loss. They are read back only at the end, so the device never waits for the host."""
-    made: Any = learner.optimizer()
-    optimizer, scheduler = made if isinstance(made, tuple | list) else (made, None)
+def run_epochs(
+    learner: Trainee,
+    loss: Loss,
+    batches: Batches,
+    images: int,
+    schedule: Schedule,
+    checkpoint: Checkpoint = NO_CHECKPOINT,
+) -> list[float]:
+    """Each epoch's mean loss. Within an epoch nothing is read back, so the device never waits for the host."""
     if learner.scheduler_interval not in ("epoch", "step"):
         raise ValueError(f'scheduler_interval must be "epoch" or "step", not {learner.scheduler_interval!r}.')
-    first_lr, sums = optimizer.param_groups[0].get("lr"), []
+    made: Any = learner.optimizer()
+    optimizer, scheduler = made if isinstance(made, tuple | list) else (made, None)
+    first_lr = optimizer.param_groups[0].get("lr")
     optimizer.zero_grad()
-    for _ in range(schedule.epochs):
-        parts = []
-        for pixels, labels in islice(batches, math.ceil(images / schedule.batch_size)):
-            parts.append(len(labels) * _step(learner, optimizer, loss, pixels, labels))
-            if scheduler and learner.scheduler_interval == "step":
-                scheduler.step()
-        sums.append(torch.stack(parts).sum())
-        if scheduler and learner.scheduler_interval == "epoch":
-            watches_loss = isinstance(scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau)
-            scheduler.step(float(sums[-1]) / images) if watches_loss else scheduler.step()
-    trained = [parameter.isfinite().all() for group in optimizer.param_groups for parameter in group["params"]]
-    if not (torch.stack(trained).all() and torch.stack(sums).isfinite().all()):
+    training = Training(learner, optimizer, scheduler)
+    checkpoint.begin(training)
+    while len(training.loss_sums) < schedule.epochs:
+        _run_epoch(training, loss, islice(batches, math.ceil(images / schedule.batch_size)), images)
+        checkpoint.after_epoch(training)
+    losses = torch.stack([each.cpu() for each in training.loss_sums]) / images
+    finite = [parameter.isfinite().all() for group in optimizer.param_groups for parameter in group["params"]]
+    if not (torch.stack(finite).all() and losses.isfinite().all()):
         raise FloatingPointError(f"Training diverged with lr={first_lr}. Try a smaller one.")
-    return (torch.stack(sums) / images).tolist()
+    return losses.tolist()
+
+
+def _run_epoch(training: Training, loss: Loss, batches: Batches, images: int) -> None:
+    learner, scheduler = training.learner, training.scheduler
+    batch_sums = []
+    for pixels, labels in batches:
+        batch_sums.append(len(labels) * _step(learner, training.optimizer, loss, pixels, labels))
+        if scheduler and learner.scheduler_interval == "step":
+            scheduler.step()
+    training.loss_sums.append(torch.stack(batch_sums).sum())
+    if scheduler and learner.scheduler_interval == "epoch":
+        if isinstance(scheduler, ReduceLROnPlateau):
+            scheduler.step(float(training.loss_sums[-1]) / images)
+        else:
+            scheduler.step()
 
 
 def _step(learner: Trainee, optimizer: Optimizer, loss: Loss, pixels: Tensor, labels: Tensor) -> Tensor:

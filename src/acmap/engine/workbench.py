@@ -1,10 +1,10 @@
 """What methods ask for work: it answers from the cache or the engine, and charges the run either way."""
 
-import hashlib
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache, partial
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -13,9 +13,11 @@ from acmap.datasets.images import Images
 from acmap.engine.adapters.adapter import Adapter
 from acmap.engine.billing import Bill, Meter
 from acmap.engine.cache import Cache, Cost, Unit
+from acmap.engine.epoch_checkpoint import EpochCheckpoint
 from acmap.engine.journal import Journal
 from acmap.engine.learner import Backbone, Learner, Vit, working
-from acmap.engine.protocol import Adapters, Backend
+from acmap.engine.learner_state import OtherState, tensors_digest
+from acmap.engine.protocol import NO_CHECKPOINT, Adapters, Backend, Checkpoint
 from acmap.engine.seeds import derive_seed
 from acmap.engine.settings import Recipe, Schedule
 from acmap.engine.task import Inputs, Task
@@ -25,6 +27,7 @@ from acmap.support.files import digest
 from acmap.support.terminal import say_once
 
 ONE_CLASS = "A task of one class gives no gradient under a loss over the task's own classes, so it trains nothing."
+_NOT_CACHED = "The training of {} is not cached: it may change {}, which is not in its state_dict."
 _WEIGHT = "weight "  # sets a trained unit's weights apart from its journal
 _unit_key = lru_cache(2**17)(digest)
 
@@ -39,6 +42,7 @@ class Workbench:
         self.task_count = task_count  # None for a model that is taught lesson by lesson
         self.width, self.depth, self.device = engine.width, engine.depth, engine.device
         self.journal = Journal()
+        self.epoch_checkpoints: Path | None = None  # the folder from which a killed training goes on
         engine.begin_run()
         self.vit = Vit(engine)
         self._meter = Meter(engine, cache, self.vit)
@@ -84,11 +88,11 @@ class Workbench:
             return start
         recipe = take(Recipe, dict(recipe))  # A method's other settings must not keep it from sharing.
         seed = derive_seed(self.seed, "train", task.index)
+        key = digest(self._engine.identity, task.key, start.key, dict(recipe), seed)
 
         def work() -> Mapping[str, Tensor]:
-            return self._engine.train(task, start, recipe, seed).weights
+            return self._engine.train(task, start, recipe, seed, self._checkpoint(key)).weights
 
-        key = digest(self._engine.identity, task.key, start.key, dict(recipe), seed)
         return Adapter(self._trained(key, work, 2 * recipe.epochs * len(task.images)))
 
     def fit(self, task: Task, learner: Learner, schedule: Schedule) -> None:
@@ -99,15 +103,23 @@ class Workbench:
             self.warn(ONE_CLASS)
             return
         self.journal.fits += 1
-        seed, identity = derive_seed(self.seed, "fit", task.index, self.journal.fits), self._identity(learner)
+        seed = derive_seed(self.seed, "fit", task.index, self.journal.fits)
+        key = digest(self._identity(learner), task.key, dict(take(Schedule, dict(schedule))), seed)
+        is_shared = learner.cache_key() is not None
 
-        def work() -> Mapping[str, Tensor]:
+        def work() -> Mapping[str, Tensor] | None:
+            other_state = OtherState(learner, self) if is_shared else None
             with working(learner, self.device, training=True):
-                self._engine.optimise(task, learner, partial(learner.loss, self.vit), schedule, seed)
-            return {name: each.cpu().clone() for name, each in learner.state_dict().items()} if identity else {}
+                loss = partial(learner.loss, self.vit)
+                self._engine.optimise(task, learner, loss, schedule, seed, self._checkpoint(key))
+            if other_state is None:
+                return None
+            if changed := other_state.changed():
+                say_once(logging.INFO, _NOT_CACHED.format(type(learner).__name__, changed[0]))
+                return None
+            return {name: each.cpu().clone() for name, each in learner.state_dict().items()}
 
-        key = identity and digest(identity, task.key, dict(take(Schedule, dict(schedule))), seed)
-        if weights := self._trained(key, work):
+        if weights := self._trained(key if is_shared else None, work):
             learner.load_state_dict(weights)
 
     def features(self, images: Inputs, adapters: Adapters) -> Tensor:
@@ -140,11 +152,11 @@ class Workbench:
             with working(learner, self.device, training=False):
                 return self._engine.apply(images, partial(learner.features, self.vit))
 
-        if not (isinstance(images, Images) and (identity := self._identity(learner))):
+        if not (isinstance(images, Images) and learner.cache_key() is not None):
             with self._uncached():
                 return work()
         with self._meter.answering():
-            key, shelf = digest(identity, images.key), self._shelf(images)
+            key, shelf = digest(self._identity(learner), images.key), self._shelf(images)
             if (unit := self._cache.get("features", key, shelf)) is None:
                 with self._meter.measuring() as cost:
                     unit = Unit({"features": work()}, cost())
@@ -156,19 +168,29 @@ class Workbench:
         """Framed uint8 pixels. Their features bypass the cache."""
         return self._engine.decode(images)
 
-    def _trained(self, key: str | None, work: Callable[[], Mapping[str, Tensor]], passes: int = 0) -> dict[str, Tensor]:
+    def _trained(
+        self, key: str | None, work: Callable[[], Mapping[str, Tensor] | None], passes: int = 0
+    ) -> dict[str, Tensor]:
+        """`work` gives the trained weights, or None if they do not stand for all that it did."""
         with self._meter.answering(), self._cache.lock(key) if key else nullcontext():
             unit = self._cache.get("adapters", key) if key else None
             if unit is None:
                 with self._own_journal() as journal, self._meter.measuring(passes) as cost:
-                    weights = {_WEIGHT + name: weight for name, weight in work().items()}
+                    trained = work()
+                    weights = {_WEIGHT + name: weight for name, weight in (trained or {}).items()}
                     journal.losses += self._engine.losses
                     unit = Unit(weights | journal.as_tensors(), cost())
-                if key:
+                if key and trained is not None:
                     self._cache.put("adapters", key, unit)
             self._meter.charge(unit.cost, key)
         self.journal.replay(unit.tensors)
         return {name.removeprefix(_WEIGHT): each for name, each in unit.tensors.items() if name.startswith(_WEIGHT)}
+
+    def _checkpoint(self, key: str) -> Checkpoint:
+        if self.epoch_checkpoints is None:
+            return NO_CHECKPOINT
+        path = self.epoch_checkpoints / f"{key}.safetensors"
+        return EpochCheckpoint(path, self.device, self._meter, self.journal, bench=self)
 
     @contextmanager
     def _own_journal(self) -> Iterator[Journal]:
@@ -210,11 +232,6 @@ class Workbench:
         """All units of one set of images share a file, so that files grow with the tasks and not with their pairs."""
         return "" if images.is_excerpt else _unit_key(self._engine.identity, images.key)
 
-    def _identity(self, learner: Learner) -> str | None:
-        if (key := learner.cache_key()) is None:
-            return None
-        content = hashlib.sha256()
-        for name, tensor in learner.state_dict().items():
-            content.update(f"{name}{tensor.shape}{tensor.dtype}".encode())
-            content.update(tensor.cpu().reshape(-1).view(torch.uint8).numpy().data)
-        return digest(self._engine.identity, self._code, type(learner).__qualname__, key, content.hexdigest())
+    def _identity(self, learner: Learner) -> str:
+        weights = tensors_digest(learner.state_dict())
+        return digest(self._engine.identity, self._code, type(learner).__qualname__, learner.cache_key(), weights)
