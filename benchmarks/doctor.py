@@ -1,32 +1,23 @@
 """Checking a device against the CPU, and measuring its speed. It needs no download."""
 
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import torch
-from PIL import Image
-from timm.models.vision_transformer import VisionTransformer
 
 from acmap.benchmarks.estimate import estimate
 from acmap.benchmarks.plan import make_plan
+from acmap.benchmarks.speeds import engine_speeds, made_up_photos, random_backbone, rate
 from acmap.benchmarks.suite import BUILT_IN_SUITES, load_suite
-from acmap.datasets.images import FileSample, Images
+from acmap.datasets.images import Images
 from acmap.engine import devices
 from acmap.engine.checks import Reference, describe_path
-from acmap.engine.seeds import seeded_globals
-from acmap.engine.settings import Encoding, Machine, Recipe
-from acmap.engine.task import Task
+from acmap.engine.settings import Encoding, Machine
 from acmap.engine.torch_engine import Engine
 from acmap.support.errors import describe
 from acmap.support.terminal import log
-
-_SECONDS_A_MEASUREMENT = 3
-_MOST_IMAGES = 4096
 
 
 @dataclass
@@ -65,22 +56,15 @@ class Diagnosis:
         return "\n".join([*lines, "The hours are for all five seeds, one job at a time, on this one device."])
 
 
-def random_backbone() -> Any:
-    with seeded_globals(0):
-        vit: Any = VisionTransformer(num_classes=0)
-    vit.pretrained_cfg = {"mean": 0.5, "std": 0.5}
-    return vit.eval().requires_grad_(False)
-
-
 def diagnose(machine: Machine) -> Diagnosis:
     device, vit = devices.usable_device(machine.device), random_backbone()
     encoding = Encoding(image_size=vit.patch_embed.img_size[0], precision="fp32")
     machine = machine.model_copy(update={"pixels_gb": 0})
     reference, (trained, encoded) = Reference(vit, encoding), _images_of_the_paper()
     with tempfile.TemporaryDirectory(prefix="acmap-") as scratch:
-        photos = _photos(Path(scratch))
+        photos = made_up_photos(Path(scratch))
         plain = Engine(vit, "", encoding, machine.model_copy(update={"compile": False}))
-        diagnosis = Diagnosis(devices.describe_hardware(device), _rate(lambda count: plain.decode(photos(count)), 64))
+        diagnosis = Diagnosis(devices.describe_hardware(device), rate(lambda count: plain.decode(photos(count)), 64))
         for precision, compiled in _paths(device, machine.compile):
             how = encoding.model_copy(update={"precision": precision}), machine.model_copy(update={"compile": compiled})
             finding = _examine(Engine(vit, "", *how), reference, photos)
@@ -102,43 +86,11 @@ def _examine(engine: Engine, reference: Reference, photos: Callable[[int], Image
     finding = Finding(describe_path(engine), verdict.problem, verdict.errors)
     if verdict.problem:
         return finding
-    recipe = Recipe(epochs=1, batch_size=8 if engine.device.type == "cpu" else 16, lr=1e-3)
-    adapter, pixels = engine.initial_adapter(recipe, 0), engine.decode(photos(engine.batch_size))
-
-    def train(count: int) -> None:
-        engine.train(Task(0, 2, photos(count), torch.arange(count) % 2), adapter, recipe, 0)
-
     try:
-        finding.encoding = _rate(
-            lambda count: engine.encode(pixels[torch.arange(count) % len(pixels)], [adapter]), len(pixels)
-        )
-        finding.training = _rate(train, recipe.batch_size)
+        finding.encoding, finding.training, _ = engine_speeds(engine, photos)
     except RuntimeError as error:
         finding.problem = describe(error)
     return finding
-
-
-def _rate(work: Callable[[int], object], count: int) -> float:
-    """Images a second, over enough of them to time. The first call is a warm-up."""
-    work(count)
-    while True:
-        started = time.perf_counter()
-        work(count)
-        seconds = time.perf_counter() - started
-        if seconds >= _SECONDS_A_MEASUREMENT / 2 or count >= _MOST_IMAGES:
-            return count / seconds
-        count *= min(8, int(_SECONDS_A_MEASUREMENT / seconds))
-
-
-def _photos(folder: Path) -> Callable[[int], Images]:
-    """As large as ImageNet's, and about as hard to decode."""
-    rng, samples = np.random.default_rng(0), []
-    for number in range(32):
-        coarse = Image.fromarray(rng.integers(0, 256, (47, 63, 3), dtype=np.uint8)).resize((500, 375))
-        grainy = (np.asarray(coarse) + rng.normal(0, 6, (375, 500, 3))).clip(0, 255).astype(np.uint8)
-        Image.fromarray(grainy).save(path := folder / f"{number}.jpg", quality=90)
-        samples.append(FileSample(str(path), path.name))
-    return lambda count: Images(samples[number % len(samples)] for number in range(count))
 
 
 def _images_of_the_paper() -> tuple[int, int]:

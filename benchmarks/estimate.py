@@ -32,6 +32,11 @@ class Estimate:
     training_passes: int = 0  # of all the items' passes
 
 
+class Passes(NamedTuple):
+    encoding: int
+    training: int  # two an image and epoch
+
+
 class _Work(NamedTuple):
     passes: Counter[tuple[str, bool]]  # by the key of their images, and whether they are for training
     cache_bytes: int
@@ -58,7 +63,10 @@ class _CountingSession(Session):
             engine.passes.clear()
             engine.trained_ranks = 0
         held = self.cache.bytes_in_memory
-        self._go_through(item.setups[0]) if item.kind == "run" else compute(item, self, None, lambda _: None)
+        if item.kind == "run":
+            self.passes_by_task(item.setups[0])
+        else:
+            compute(item, self, None, lambda _: None)
         (width, depth), engines = self._shape(item.setups[0]), self._made.values()
         size = (self.cache.bytes_in_memory - held) * width // CountingEngine.width
         size += 4 * 2 * width * depth * sum(engine.trained_ranks for engine in engines)
@@ -68,15 +76,24 @@ class _CountingSession(Session):
         """The size of each task's training and test images, by their key."""
         return {part.images.key: len(part.images) for task in self.tasks(setup) for part in (task.train, task.test)}
 
-    def _go_through(self, setup: Setup) -> None:
+    def passes_by_task(self, setup: Setup) -> list[Passes]:
         """What a run asks of its method, without the metrics."""
-        method, seen = self.method(setup), []
+        method, seen, made = self.method(setup), [], []
         for task in self.tasks(setup):
+            before = self._passes_so_far()
             teach(method, Task.of(task))
             seen += scored_sets(task)
             with at_work(type(method), method.bench, "score"), torch.no_grad():
                 for images in seen:
                     method.score(images)
+            now = self._passes_so_far()
+            made.append(Passes(now.encoding - before.encoding, now.training - before.training))
+        return made
+
+    def _passes_so_far(self) -> Passes:
+        counts = [(trains, count) for engine in self._made.values() for (_, trains), count in engine.passes.items()]
+        training = sum(count for trains, count in counts if trains)
+        return Passes(sum(count for _, count in counts) - training, training)
 
     def _shape(self, setup: Setup) -> tuple[int, int]:
         config = self._configs[setup.run.backbone.fingerprint]
@@ -102,6 +119,12 @@ def estimate(plan: Plan, items: list[Item]) -> Estimate:
     passes = {name: work.passes.total() for name, work in works.items()}
     training = sum(count for work in works.values() for (_, trains), count in work.passes.items() if trains)
     return Estimate(passes, rough, unknown, sum(work.cache_bytes for work in works.values()), training)
+
+
+def passes_by_task(plan: Plan, runs: list[Item]) -> Iterator[list[Passes]]:
+    """For each run and task. Shared work goes to the first run that needs it."""
+    session = _CountingSession(plan)
+    return (session.passes_by_task(item.setups[0]) for item in runs)
 
 
 def _count(session: _CountingSession, groups: list[list[Item]]) -> Iterator[tuple[str, _Work]]:

@@ -31,9 +31,9 @@ def as_copy(entry: Entry, train: ByName, test: ByName | None, where: str) -> Dat
         if test is None:
             raise UserError("it has no test split of its own")
         names = _standard_names(entry, list(train))
-        splits = [[split.get(own, []) for own in names] for split in (train, test)]
-        _require_counts(entry, Dataset(entry.name, list(names), *splits))
-        copy = Dataset(entry.name, list(names.values()), *map(_by_pixels, splits), standard=True)
+        found = Dataset(entry.name, list(names), [train[own] for own in names], [test.get(own, []) for own in names])
+        _require_counts(entry, found)
+        copy = Dataset(entry.name, list(names.values()), _by_pixels(found.train), _by_pixels(found.test), standard=True)
         if entry.pixels and pixels_digest(copy) != entry.pixels:
             raise UserError("its pixels differ, as they do after resizing, saving as JPEG or moving an image")
     except UserError as error:

@@ -7,6 +7,7 @@ from pydantic import Field
 from acmap.engine.settings import Recipe
 
 PAPER_BACKBONE = "vit_base_patch16_224.augreg_in21k"
+PAPER_WEIGHTS = "8459a0b64ef991fefd9e"  # the fingerprint of its model.safetensors
 PARITY = "scores match its authors' code, mended"
 METHODS = ("simplecil", "aper", "ease", "acmap")
 # The settings of ACMap that the paper varies, with their usual values.

@@ -18,6 +18,7 @@ METHOD_ORDER = tuple(PLACES)  # Any other method follows, by name; one that keep
 USUAL = {"head": "cosine", "adapter": "bottleneck"}
 Facts = dict[str, Any]
 Key = TypeVar("Key", bound=Hashable)
+AnyRun = TypeVar("AnyRun", bound=Run)
 
 
 def backbone_name(run: Run) -> str:
@@ -73,8 +74,8 @@ def _detail(key: str, value: Any) -> str:
     return f"{key}={text[:6] if key in ('weights', 'data', 'code', 'class_order') else text}"
 
 
-def grouped(runs: Iterable[Run], key: Callable[[Run], Key]) -> dict[Key, list[Run]]:
-    groups: dict[Key, list[Run]] = defaultdict(list)
+def grouped(runs: Iterable[AnyRun], key: Callable[[AnyRun], Key]) -> dict[Key, list[AnyRun]]:
+    groups: dict[Key, list[AnyRun]] = defaultdict(list)
     for run in runs:
         groups[key(run)].append(run)
     return dict(groups)

@@ -1,5 +1,6 @@
 """Figures that were printed elsewhere: those of published.csv, and a user's own file of that form."""
 
+import csv
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -75,6 +76,15 @@ def _built_in() -> list[Quoted]:
 
 def published_figures(caption: str, dataset: str, split: str) -> list[Quoted]:
     return [each for each in _built_in() if (each.method, each.dataset, each.split) == (caption, dataset, split)]
+
+
+def published_curve(caption: str, dataset: str, split: str, seed: int) -> list[float]:
+    """Top-1 after each task, from the authors' logs. Empty where it is not known."""
+    with Path(__file__).with_name("published_curves.csv").open(encoding="utf-8", newline="") as file:
+        for row in csv.DictReader(file):
+            if (row["method"], row["dataset"], row["split"], int(row["seed"])) == (caption, dataset, split, seed):
+                return [float(value) for value in row["top1"].split()]
+    return []
 
 
 def published_accuracies(caption: str, dataset: str) -> dict[str, tuple[float | None, ...]]:

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from acmap.model.model import Model as Model
     from acmap.model.model import Prediction as Prediction
     from acmap.reports.results import Results as Results
+    from acmap.reproduction import reproduce as reproduce
     from acmap.support.errors import UserError as UserError
 
 _PUBLIC = {
@@ -54,6 +55,7 @@ _PUBLIC = {
     "methods.state": ("Stateful",),
     "model.model": ("Model", "Prediction"),
     "reports.results": ("Results",),
+    "reproduction": ("reproduce",),
     "support.errors": ("UserError",),
 }
 _MODULES = {name: module for module, names in _PUBLIC.items() for name in names}

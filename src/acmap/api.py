@@ -52,7 +52,7 @@ def run(
     suite = build_suite(_plain({"methods": method, "datasets": dataset}), "Bad option")
     suite = narrow(suite, splits=[split], seeds=[] if seed is None else [_plain(seed)], backbone=_plain(backbone))
     folder = Folder(Path(out or "out/run"))
-    plan = _plan(suite, settings, folder, data_dir, cache_dir, download=True, force=force)
+    plan = plan_suite(suite, settings, folder, data_dir, cache_dir, download=True, force=force)
     from acmap.benchmarks.execution.sweep import run_here
 
     if isinstance(outcome := run_here(plan, folder), Result):
@@ -80,10 +80,10 @@ def sweep(
     cluster file, or a mapping of its keys. There, `report` adds a job that builds the report when the others end.
     A run that fails is warned of and listed in `Results.missing`; it does not stop the others.
     """
-    chosen, folder, request = _read(suite, out, cluster)
+    chosen, folder, request = read_request(suite, out, cluster)
     if request and not controller_answers():
         raise UserError(NO_CONTROLLER)
-    plan = _plan(chosen, settings, folder, data_dir, cache_dir, download=True, force=force)
+    plan = plan_suite(chosen, settings, folder, data_dir, cache_dir, download=True, force=force)
     from acmap.benchmarks.execution.sweep import sweep_locally, sweep_on_slurm
 
     outcome = (
@@ -105,8 +105,8 @@ def dry_run(
     cache_dir: Place | None = None,
 ) -> "Forecast":
     """What `sweep` would do. It downloads and changes nothing."""
-    chosen, folder, request = _read(suite, out, cluster)
-    plan = _plan(chosen, settings, folder, data_dir, cache_dir, download=False, force=force)
+    chosen, folder, request = read_request(suite, out, cluster)
+    plan = plan_suite(chosen, settings, folder, data_dir, cache_dir, download=False, force=force)
     from acmap.benchmarks.forecast import forecast
 
     return forecast(plan, folder, request)
@@ -125,7 +125,7 @@ def read_cluster(file: Place | None = None, flags: Settings = None) -> Cluster:
     return load_cluster(anchored(file) if file else None, dict(flags or {}))
 
 
-def _read(suite: AnySuite, out: Place | None, cluster: AnyCluster) -> tuple[Suite, Folder, Cluster | None]:
+def read_request(suite: AnySuite, out: Place | None, cluster: AnyCluster) -> tuple[Suite, Folder, Cluster | None]:
     name = "sweep"
     if isinstance(suite, Mapping):
         suite = build_suite(_plain(suite), "Bad suite")
@@ -161,7 +161,7 @@ def _plain(value: Any) -> Any:
     return str(value) if isinstance(value, PathLike) else value
 
 
-def _plan(
+def plan_suite(
     suite: Suite, settings: Settings, folder: Folder, data: Place | None, cache: Place | None, **how: bool
 ) -> "Plan":
     from acmap.benchmarks.plan import make_plan

@@ -6,10 +6,11 @@ import shlex
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from unittest.mock import patch
 
 import submitit
@@ -32,6 +33,7 @@ from acmap.support.errors import describe
 from acmap.support.terminal import log, show_messages
 
 _ARRAY_SIZE = 1000  # SLURM's usual MaxArraySize is 1001.
+Answer = TypeVar("Answer")
 _SHORT_MINUTES = 30
 # sbatch lets SBATCH_NAME beat a script's options. These are the names that are not just the option's, by our key.
 _VARIABLES = {
@@ -122,15 +124,21 @@ def submit_report(folder: Folder, jobs: list[Job], cluster: Cluster) -> None:
 
 def run_on_a_node(folder: Folder, cluster: Cluster, arguments: list[str]) -> int:
     """Wait for an acmap command to run as a job, print what it printed, and give its exit status."""
+    command = [sys.executable, "-P", "-m", "acmap", *arguments]
+    ended = call_on_a_node(folder, cluster, partial(subprocess.run, command, capture_output=True, text=True))
+    print(ended.stderr, end="", file=sys.stderr)
+    print(ended.stdout, end="")
+    return int(ended.returncode)
+
+
+def call_on_a_node(folder: Folder, cluster: Cluster, function: Callable[[], Answer]) -> Answer:
+    """Wait for a short job, and give what it returned."""
     check_folder(folder)
     if not controller_answers():
         raise SlurmError(NO_CONTROLLER)
     name, short = f"{folder.slurm_name}-once", cluster.model_copy(update={"time": min(cluster.time, _SHORT_MINUTES)})
     with _submitting(short):
-        command = [sys.executable, "-P", "-m", "acmap", *arguments]
-        job = _executor(folder, short, name, gpu=True, after=[]).submit(
-            subprocess.run, command, capture_output=True, text=True
-        )
+        job = _executor(folder, short, name, gpu=True, after=[]).submit(function)
     log.info("Waiting for SLURM job %s. Its log will be %s", job.job_id, job.paths.stderr)
     try:
         while (queued := queued_jobs({name}).get(job.job_id)) and queued.alive and not job.paths.result_pickle.exists():
@@ -141,12 +149,10 @@ def run_on_a_node(folder: Folder, cluster: Cluster, arguments: list[str]) -> int
     if not job.paths.result_pickle.exists():
         raise SlurmError(f"Job {job.job_id} ended without an answer. See {job.paths.stderr}")
     try:
-        ended = job.result()
+        answer: Answer = job.result()
     except UncompletedJobError as error:
         raise SlurmError(f"Job {job.job_id} failed ({describe(error)}). See {job.paths.stderr}") from None
-    print(ended.stderr, end="", file=sys.stderr)
-    print(ended.stdout, end="")
-    return int(ended.returncode)
+    return answer
 
 
 def _executor(folder: Folder, cluster: Cluster, name: str, *, gpu: bool, after: list[str]) -> submitit.SlurmExecutor:

@@ -7,7 +7,7 @@ from functools import partial
 
 import typer
 
-from acmap.cli import data, doctor, folders, models, running
+from acmap.cli import data, doctor, folders, models, reproduce, running
 from acmap.support.errors import UserError
 from acmap.support.process import as_program
 from acmap.support.terminal import console, show_messages
@@ -21,7 +21,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
-    *(running.run, running.sweep, folders.status, folders.cancel, folders.report, folders.cache),
+    *(running.run, running.sweep, reproduce.reproduce, folders.status, folders.cancel, folders.report, folders.cache),
     *(models.learn, models.predict, models.methods, models.check_method, doctor.doctor),
 ):
     app.command()(command)

@@ -51,7 +51,7 @@ def run(
         raise Exit(1)
 
     settings = options.settings_from(assignments, device, skip_bad_images)
-    with redirect_stdout(sys.stderr), _interruptible():  # A user's method may print.
+    with redirect_stdout(sys.stderr), interruptible():  # A user's method may print.
         result = api.run(
             method,
             dataset,
@@ -121,13 +121,13 @@ def sweep(
             planned = api.dry_run(chosen, **asked)
         options.print_json(asdict(planned)) if as_json else print(planned)
         return
-    with redirect_stdout(sys.stderr), _interruptible(" SLURM jobs run on." if request else ""):
+    with redirect_stdout(sys.stderr), interruptible(" SLURM jobs run on." if request else ""):
         results = api.sweep(chosen, wait=wait, report=not no_report, **asked)
     _conclude(results, detached=bool(request and not wait), report=not no_report, as_json=as_json)
 
 
 @contextmanager
-def _interruptible(remark: str = "") -> Iterator[None]:
+def interruptible(remark: str = "") -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
