@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from importlib import metadata
 
 from acmap.datasets.catalogue import CATALOGUE, Entry
 from acmap.datasets.images import Dataset, Images, PackedSample, Sample
@@ -13,7 +14,7 @@ from acmap.support.names import squash
 from acmap.support.terminal import progress_bars
 
 ByName = dict[str, list[Sample]]
-_CIFAR100_CLASSES = """
+CIFAR100_CLASSES = """
     apple aquarium_fish baby bear beaver bed bee beetle bicycle bottle bowl boy bridge bus butterfly camel can castle
     caterpillar cattle chair chimpanzee clock cloud cockroach couch crab crocodile cup dinosaur dolphin elephant
     flatfish forest fox girl hamster house kangaroo keyboard lamp lawn_mower leopard lion lizard lobster man maple_tree
@@ -58,16 +59,15 @@ def built_in_with(classes: list[str]) -> Entry | None:
 def _known_classes(entry: Entry, found: list[str]) -> list[str]:
     """In the dataset's order. Empty where they are not known."""
     if entry.name == "cifar100":
-        return _CIFAR100_CLASSES.split()
+        return CIFAR100_CLASSES.split()
     if entry.name == "vtab":
         return [str(number) for number in range(10, 60)]
     if entry.name == "cub":  # Its folders are numbered, as in 001.Black_footed_Albatross.
         by_number = {name[:4]: name for name in found}
         return [by_number.get(f"{number:03}.", f"{number:03}.NAME") for number in range(1, 201)]
     if entry.name in ("imagenet-r", "imagenet-a"):
-        from timm.data import ImageNetInfo  # It takes seconds to import.
-
-        return sorted(ImageNetInfo(entry.name).label_names())
+        listed = f"timm/data/_info/{entry.name.replace('-', '_')}_synsets.txt"
+        return sorted(metadata.distribution("timm").locate_file(listed).read_text().split())
     return []
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import small_cifar
 from commands import (
     FOUR,
     ROOT,
@@ -20,7 +21,7 @@ from commands import (
     write_suite,
 )
 from one_node_slurm import one_node_slurm, queue_is_empty, slurm
-from tiny import write_dataset
+from tiny import save_backbone, write_dataset
 from user_methods import UserFile
 
 from acmap.benchmarks.output import Folder
@@ -256,3 +257,11 @@ def test_the_shrunk_rivals_suite_reaches_a_report(shapes, backbone):
     rows = Path("out/rivals/report/tables/main.md").read_text()
     assert all(kind.title in rows for name, kind in BUILT_IN.items() if name not in ("acmap-plus", "acmap-bank"))
     assert "missing" not in rows and "Joint ‡" in rows
+
+
+def test_reproduce_times_a_node_and_runs_its_cells_as_jobs():
+    small_cifar.write("data/cifar100")
+    given = ["--data-dir", "data", "--backbone", save_backbone(Path("vit"), patch_size=56), "--out", "out"]
+    ended = acmap("reproduce", "--cluster", "slurm", "--dataset", "cifar100", "--method", "simplecil", *given)
+    assert "MISS    SimpleCIL" in ended.out and "Timing this machine" not in ended.err
+    assert Folder(Path("out")).jobs()[0].slurm_id

@@ -26,9 +26,8 @@ SETTINGS = {"image_size": 16, "epochs": 2, "batch_size": 8, "rank": 4, "lr": 0.3
 
 def make_vit(seed=0, **options):
     torch.manual_seed(seed)
-    vit = VisionTransformer(
-        img_size=16, patch_size=4, embed_dim=24, num_heads=3, num_classes=0, **{"depth": 3, **options}
-    )
+    options = {"depth": 3, "patch_size": 4, **options}
+    vit = VisionTransformer(img_size=4 * options["patch_size"], embed_dim=24, num_heads=3, num_classes=0, **options)
     for parameter in vit.parameters():
         if parameter.dim() == 2:
             torch.nn.init.normal_(parameter, std=0.15)
@@ -39,9 +38,9 @@ def make_vit(seed=0, **options):
     return vit
 
 
-def save_backbone(folder, seed=0):
+def save_backbone(folder, seed=0, **options):
     folder.mkdir(parents=True)
-    save_file(make_vit(seed).state_dict(), folder / "model.safetensors")
+    save_file(make_vit(seed, **options).state_dict(), folder / "model.safetensors")
     (folder / "config.json").write_text(json.dumps({"num_heads": 3, "image_mean": 0.5, "image_std": 0.5}))
     return folder
 
