@@ -3,10 +3,12 @@
 import json
 import shutil
 from importlib import import_module
+from operator import attrgetter
 from pathlib import Path
 
 import pytest
 from commands import ROOT, acmap, numbers_in, work_here
+from released_names import breaks, parameters
 
 from acmap import Model
 from acmap.benchmarks import inputs, runner
@@ -36,6 +38,35 @@ def test_every_released_name_imports(module):
     found = {}
     exec("".join(f"from {module} import {name}\n" for name in NAMES[module]), found)
     assert import_module(module) and set(NAMES[module]) <= set(found)
+
+
+@pytest.mark.parametrize("release", ["v2"])
+def test_every_released_function_class_and_method_takes_the_calls_that_it_took(release):
+    broken = []
+    for module, names in json.loads((V1.with_name(release) / "signatures.json").read_text()).items():
+        for name, released in names.items():
+            try:
+                value = attrgetter(name)(import_module(module))
+            except (ImportError, AttributeError):
+                broken.append(f"{module}:{name} is gone")
+            else:
+                if released is not None and breaks(value, released):
+                    broken.append(f"{module}:{name} took {released}, and takes {parameters(value)}")
+    assert not broken, "\n".join(broken)
+
+
+@pytest.mark.parametrize(
+    ("now", "is_broken"),
+    [
+        (lambda a, b=0, new=0, *, c=0: 0, False),
+        (lambda a, new=0, b=0, *, c=0: 0, True),
+        (lambda a, b, *, c=0: 0, True),
+        (lambda renamed, b=0, *, c=0: 0, True),
+        (lambda a, b=0: 0, True),
+    ],
+)
+def test_a_changed_signature_is_noticed(now, is_broken):
+    assert breaks(now, parameters(lambda a, b=0, *, c=0: 0)) == is_broken
 
 
 @pytest.mark.parametrize(
