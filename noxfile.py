@@ -72,6 +72,12 @@ def lint(session: nox.Session) -> None:
 
 
 @nox.session
+def seal(session: nox.Session) -> None:
+    """Declare that edits to the source change no method's numbers, or that its version was raised."""
+    python(session, "-m", "acmap.methods.edits")
+
+
+@nox.session
 def speed(session: nox.Session) -> None:
     """The speed benchmarks. Run nothing else meanwhile. Arguments go to pytest."""
     python(session, "-m", "pytest", "tests/speed", *session.posargs)

@@ -44,6 +44,14 @@ class Item(Growing):
         return self.setups[0].run
 
     @property
+    def runs_again(self) -> bool:
+        return any(setup.run.method.runs_again for setup in self.setups)
+
+    @property
+    def replaces_earlier(self) -> bool:
+        return self.forced or self.runs_again
+
+    @property
     def title(self) -> str:
         run = self.run
         if self.kind == "run":

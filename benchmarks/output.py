@@ -52,6 +52,9 @@ class Folder:
     def checkpoint_path(self, item: Item) -> Path:
         return self.path / "checkpoints" / f"{item.id}.safetensors"
 
+    def has_checkpoint(self, item: Item) -> bool:
+        return self.checkpoint_path(item).exists() or epoch_checkpoints(self.checkpoint_path(item)).exists()
+
     def remove_checkpoints(self, item: Item) -> None:
         self.checkpoint_path(item).unlink(missing_ok=True)
         remove_epoch_checkpoints(self.checkpoint_path(item))
@@ -93,7 +96,7 @@ class Folder:
             run = read_stored(Result, path) if item.kind == "run" else read_stored(Analysis, path).run
         except UserError as error:
             return isinstance(error, NewerFormatError)
-        return not (item.forced and run.planned_at < item.run.planned_at)
+        return not (item.replaces_earlier and run.planned_at < item.run.planned_at)
 
     def take_up_forced(self, items: list[Item]) -> list[Item]:
         """Let the items go on with a forced sweep that did not end. Gives those that are forced anew."""

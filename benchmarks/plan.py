@@ -23,6 +23,7 @@ from acmap.datasets.tasks import ordered_names
 from acmap.engine.settings import MATHS_VERSION
 from acmap.methods import paper
 from acmap.methods.catalogue import split_file_source
+from acmap.methods.edits import SOURCE_DIGEST
 from acmap.support.documents import added_fields
 from acmap.support.errors import UserError
 from acmap.support.files import digest
@@ -78,6 +79,11 @@ def make_plan(
         for item in items:  # Two variants can come to the same settings. A grid must not lose a point by that.
             item.forced, first = force, seen.setdefault(item.id, item)
             first.run.trials = first.run.trials_with(item.run)
+            if item.kind == "run" and item.run.label not in (first.run.label, item.run.caption) and not item.run.grids:
+                say_once(
+                    logging.WARNING,
+                    f"{item.run.label} has the settings of {first.run.label}, so it gets no row of its own.",
+                )
         if distinct := [item for item in items if seen[item.id] is item]:
             groups.append(distinct)
     return Plan(groups, inputs, resources)
@@ -144,6 +150,7 @@ def _setup(variant: Variant, split: str, seed: int, inputs: Inputs, now: float) 
             standard=dataset.standard,
             notes=[*dataset.notes, *notes],
             copy_checked=list(dataset.copy_checked),
+            read_as=to_jsonable_python(dataset.read_as),
         ),
         split=split,
         seed=seed,
@@ -152,7 +159,7 @@ def _setup(variant: Variant, split: str, seed: int, inputs: Inputs, now: float) 
         maths=MATHS_VERSION,
         as_published=as_published,
         planned_at=now,
-        trials=[_trial(variant)] if variant.point or variant.selection.evaluate_on == "val" else [],
+        trials=[_trial(variant, now)] if variant.point or variant.selection.evaluate_on == "val" else [],
     )
     return Setup(
         run=run,
@@ -176,13 +183,16 @@ def _method_info(variant: Variant, *, as_published: bool) -> MethodInfo:
         file=(split_file_source(method.source) or [""])[0],
         changed=variant.changed,
         implied={key: was for key, was in added_fields(kind.Settings).items() if key not in settings},
-        passes=vars(kind).get("passes", "") if method.code else kind.passes,
+        passes=kind.passes if method.is_built_in else vars(kind).get("passes", ""),
+        source=SOURCE_DIGEST,
+        edited=list(method.edited),
+        runs_again=method.runs_again,
         keeps_images=kind.keeps_images,
         departures=kind.departures * as_published,
     )
 
 
-def _trial(variant: Variant) -> Trial:
+def _trial(variant: Variant, now: float) -> Trial:
     return Trial(
         entry=variant.family,
         label=variant.entry.label,
@@ -190,6 +200,7 @@ def _trial(variant: Variant) -> Trial:
         dataset_source=variant.source,
         settings=to_jsonable_python(variant.asked_for()),
         grid=to_jsonable_python(variant.point),
+        swept_at=now if variant.point else 0,
     )
 
 

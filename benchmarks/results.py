@@ -23,6 +23,9 @@ class MethodInfo(Stored):
     implied: Annotated[dict[str, Any], Added(was={})] = {}  # the `Added` settings that `settings` leaves out
     passes: Annotated[str, Added(was="")] = ""
     keeps_images: Annotated[bool, Added(was=False)] = False
+    source: Annotated[str, Added(was="")] = ""  # a digest of acmap's own source
+    edited: Annotated[list[str], Added(was=[])] = []  # its modules that were not as released
+    runs_again: Annotated[bool, Added(was=False)] = False  # A class without a file is never taken as finished.
     departures: Annotated[str, Added(was="")] = ""  # from its authors' code, where there is a published figure
 
 
@@ -32,6 +35,7 @@ class DatasetInfo(Stored):
     standard: bool | None
     notes: list[str]
     copy_checked: Annotated[list[str], Added(was=[])] = []  # of a user's copy: what agrees with the built-in dataset
+    read_as: Annotated[dict[str, Any], Added(was={})] = {}  # the fields of `ReadAs`
 
 
 class BackboneInfo(Stored):
@@ -49,6 +53,7 @@ class Trial(Stored):
     dataset_source: str
     settings: dict[str, Any]  # all that were given
     grid: dict[str, Any]  # its point
+    swept_at: Annotated[float, Added(was=0)] = 0  # when a sweep last had this point in its grid
 
 
 class Run(Stored):
@@ -99,6 +104,7 @@ class Environment(Stored):
     hardware: str
     precision: str
     versions: dict[str, str]
+    kernels: Annotated[str, Added(was="")] = ""
     notes: Annotated[list[str], Added(was=[])] = []
 
 
@@ -130,6 +136,8 @@ class Result(Run):
     per_class: Annotated[list[float | None], Added(was=[])] = []
     confusions: Annotated[list[tuple[int, int, int]], Added(was=[])] = []  # true class, predicted class, images
     warnings: Annotated[list[str], Added(was=[])] = []
+    stored_bytes: Annotated[int | None, Added()] = None  # with the kept images, as uint8 at the network's size
+    kept_images: Annotated[int, Added(was=0)] = 0
 
     @model_validator(mode="after")
     def _triangular(self) -> Self:

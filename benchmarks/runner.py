@@ -19,7 +19,7 @@ from acmap.datasets.images import Images
 from acmap.datasets.tasks import TaskData
 from acmap.engine.billing import Bill
 from acmap.engine.journal import rounded
-from acmap.engine.packing import unpack
+from acmap.engine.packing import images_in, unpack
 from acmap.engine.task import Task
 from acmap.methods.base import Method, at_work, checked_scores, packed_state, restore, teach
 from acmap.support.documents import NewerFormatError
@@ -50,6 +50,8 @@ def run(setup: Setup, session: Session, checkpoint: Path | None, on_task: OnTask
         on_task(len(done))
         result, predicted = _step(method, tasks[: task.index + 1])
         done.append(result)
+        cached_on = (f"cached work from {machine}" for machine in sorted(session.cache.other_machines))
+        so_far.hardware = list(dict.fromkeys([*so_far.hardware, *cached_on]))
         so_far.warnings = list(dict.fromkeys([*so_far.warnings, *method.bench.journal.warnings]))
         if checkpoint and session.resources.machine.tensorboard:
             write_board(checkpoint.parents[1] / "tensorboard", setup.run, done)
@@ -58,6 +60,8 @@ def run(setup: Setup, session: Session, checkpoint: Path | None, on_task: OnTask
             remove_epoch_checkpoints(checkpoint)
     names, bill = [name for task in tasks for name in task.classes], method.bench.bill
     labels = torch.cat([_labels(task) for task in tasks])
+    outline, tensors = packed_state(method)
+    kept_images = images_in(outline)
     return Result(
         **dict(setup.run),
         class_order=names,
@@ -65,7 +69,9 @@ def run(setup: Setup, session: Session, checkpoint: Path | None, on_task: OnTask
         average=metrics.average([task.top1 for task in done]),
         final=done[-1].top1 or 0.0,
         forgetting=metrics.forgetting([task.per_task for task in done]),
-        stored_parameters=sum(tensor.numel() for tensor in packed_state(method)[1].values()),
+        stored_parameters=sum(tensor.numel() for tensor in tensors.values()),
+        stored_bytes=_state_bytes(method) + kept_images * 3 * setup.run.protocol["image_size"] ** 2,
+        kept_images=kept_images,
         image_passes=None if bill.has_uncounted_passes else bill.passes or None,
         peak_memory_bytes=bill.peak_bytes,
         environment=environment.model_copy(update={"hardware": ", then ".join(so_far.hardware)}),

@@ -13,16 +13,19 @@ from acmap.datasets.splits import Split
 from acmap.datasets.tasks import Selection, TaskData, make_tasks
 from acmap.engine.backbone.weights import weights_at_hand
 from acmap.engine.cache import Cache
-from acmap.engine.devices import describe_hardware
+from acmap.engine.devices import describe_hardware, release_memory
 from acmap.engine.protocol import Backend
 from acmap.engine.settings import Encoding
 from acmap.engine.workbench import Workbench
 from acmap.methods.base import Method, create
-from acmap.methods.registry import find_method
+from acmap.methods.edits import edits_besides
+from acmap.methods.registry import BUILT_IN, find_method
 from acmap.support.documents import take, take_stored
 from acmap.support.errors import UserError
+from acmap.support.files import digest
 
-_MOST_ENGINES = 2
+# An edit to the engine can change any cached work. One to a method changes only what its `code` already names.
+_SHARED_EDITS = edits_besides(kind.__module__ for kind in BUILT_IN.values())
 
 
 class Session:
@@ -34,7 +37,6 @@ class Session:
         self.cache = Cache(resources.cache, resources.machine.cache_gb * 1e9)
         self.engines: dict[tuple[str, Encoding], Backend] = {}
         self.fresh_since = 0.0  # Set for forced work, which takes nothing from the cache of earlier sweeps.
-        self.earlier_hardware: set[str] = set()  # Set for a timing, which need not train again what its runs did.
         self._datasets = dict(datasets or {})
         self._cut = lru_cache(4)(self._make_tasks)
 
@@ -51,18 +53,19 @@ class Session:
         _require_unchanged(
             f"The method {found.source}", (found.code, found.kind.version), (run.method.code, run.method.version)
         )
-        # Cached work is charged at the time that it took, so it must be this hardware's.
-        self.cache.salt = f"{self.environment(setup).hardware} {self.fresh_since}"
-        self.cache.borrowed_salts = [f"{hardware} {self.fresh_since}" for hardware in sorted(self.earlier_hardware)]
-        bench = Workbench(self.engine(setup), self.cache, run.seed, setup.tasks, f"{found.code} {found.kind.version}")
+        self.cache.begin_run(self._machine(setup), salt=digest(self.fresh_since, _SHARED_EDITS))
+        attempt = run.planned_at if found.runs_again else 0
+        bench = Workbench(
+            self.engine(setup), self.cache, run.seed, setup.tasks, digest(found.code, found.kind.version, attempt)
+        )
         others = found.kind.timing_settings if to_time else {}
         return create(found.kind, take_stored(found.kind.Settings, {**run.method.settings, **others}), bench)
 
     def engine(self, setup: Setup) -> Backend:
         key = setup.run.backbone.fingerprint, take(Encoding, setup.run.protocol)
         if key not in self.engines:
-            if len(self.engines) >= _MOST_ENGINES:
-                del self.engines[next(iter(self.engines))]
+            self.engines.clear()  # Or it would count in the peak memory of the next one's runs.
+            release_memory()
             self.engines[key] = self._load_engine(setup, key[1])
         return self.engines[key]
 
@@ -73,10 +76,20 @@ class Session:
 
     def environment(self, setup: Setup) -> Environment:
         engine = self.engine(setup)
-        hardware = describe_hardware(engine.device) + f", shared by {self.sharing} jobs" * (self.sharing > 1)
         return Environment(
-            hardware=hardware, precision=engine.precision, versions=_versions(), notes=list(engine.notes)
+            hardware=self._hardware(setup),
+            precision=engine.precision,
+            kernels=engine.kernels,
+            versions=_versions(),
+            notes=list(engine.notes),
         )
+
+    def _hardware(self, setup: Setup) -> str:
+        hardware = describe_hardware(self.engine(setup).device)
+        return f"{hardware}, shared by {self.sharing} jobs" if self.sharing > 1 else hardware
+
+    def _machine(self, setup: Setup) -> str:
+        return f"{self._hardware(setup)}, {self.engine(setup).kernels} kernels"
 
     def _make_tasks(self, key: DatasetKey, split: str, seed: int, selection: Selection) -> list[TaskData]:
         return make_tasks(self._datasets[key], Split.parse(split), seed, selection)

@@ -10,7 +10,7 @@ from typing import Any, get_args
 
 from acmap.benchmarks.inputs import DatasetKey
 from acmap.benchmarks.suite import BackboneEntry, DatasetEntry, MethodEntry, Suite
-from acmap.datasets.readers.reading import Reading
+from acmap.datasets.readers.reading import WHERE_KEYS, Reading
 from acmap.datasets.tasks import Selection
 from acmap.engine.settings import Encoding, Machine
 from acmap.methods import paper
@@ -21,9 +21,6 @@ from acmap.support.errors import UserError
 from acmap.support.files import anchored, existing
 from acmap.support.names import show_value
 from acmap.support.terminal import say_once
-
-# The dataset's fingerprint stands for these in a run's name.
-_WHERE_LABELS_ARE = {"from_copy", "layout", "labels", "label_column"}
 
 
 @dataclass(frozen=True)
@@ -46,12 +43,12 @@ class Variant:
 
     @property
     def reading(self) -> dict[str, Any]:
-        return self.selection.model_dump(mode="json", include=_WHERE_LABELS_ARE)
+        return self.selection.model_dump(mode="json", include=WHERE_KEYS)
 
     @property
     def protocol(self) -> dict[str, Any]:
         unused = {"val_share"} if self.selection.evaluate_on == "test" else set()
-        selection = self.selection.model_dump(mode="json", exclude={"skip_bad_images", *_WHERE_LABELS_ARE, *unused})
+        selection = self.selection.model_dump(mode="json", exclude={"skip_bad_images", *WHERE_KEYS, *unused})
         return {**selection, **self.encoding.model_dump()}
 
     @property

@@ -2,9 +2,10 @@
 
 import io
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from PIL import Image
 
@@ -81,6 +82,15 @@ class Images:
 
 
 @dataclass(frozen=True)
+class ReadAs:
+    """Where a dataset's classes and split came from, and the settings that ask for just that reading."""
+
+    classes: str = "its own arrays"
+    split: str = "its own arrays"
+    settings: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Dataset:
     """`train[c]` and `test[c]` hold the images of `classes[c]`."""
 
@@ -92,6 +102,7 @@ class Dataset:
     standard: bool | None = None
     notes: tuple[str, ...] = ()
     copy_checked: tuple[str, ...] = ()  # of a user's copy of a built-in dataset: what was found to agree
+    read_as: ReadAs = field(default_factory=ReadAs)
 
     @cached_property
     def fingerprint(self) -> str:

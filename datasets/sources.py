@@ -126,7 +126,7 @@ def _read_copy(source: str, path: str, data: Path, reading: Reading, check: Call
         train, test = (dict(zip(arrays.classes, split, strict=True)) for split in (arrays.train, arrays.test))
         return as_copy(CATALOGUE[source], train, test, path)
     survey = _survey(path, folder, reading.model_copy(update={"evaluate_on": "test"}), check)
-    return as_copy(CATALOGUE[source], survey.train, survey.test, path)
+    return replace(as_copy(CATALOGUE[source], survey.train, survey.test, path), read_as=survey.read_as)
 
 
 def scored_on(dataset: Dataset, reading: Reading) -> Dataset:

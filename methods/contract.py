@@ -27,6 +27,7 @@ from acmap.engine.workbench import ONE_CLASS, Workbench
 from acmap.methods.base import Method, checked_scores, create, packed_state, restore, teach
 from acmap.methods.registry import find_method, source_of
 from acmap.methods.settings import Dealer, Recipient
+from acmap.support.arguments import checked_arguments
 from acmap.support.documents import take
 from acmap.support.errors import describe
 from acmap.support.tensor_files import without_sharing
@@ -37,6 +38,7 @@ _WIDTH, _DEPTHS = 24, (2, 12)  # The deeper is for a method that raises on the o
 _SMALL = {"epochs": 2, "batch_size": 8, "rank": 4, "min_crop_area": 0.7, "projection": 200}
 
 
+@checked_arguments
 def check_method(method: str | type[Method], settings: Mapping[str, Any] | None = None) -> None:
     """Raise AssertionError, saying what is wrong, unless the method keeps the contract.
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from acmap.engine.settings import Schedule
 from acmap.engine.task import Inputs, Task
 from acmap.methods.base import Method
-from acmap.methods.parts.classifier import Classifier, TunedBackbone
+from acmap.methods.parts.classifier import Classifier, TunedBackbone, rescue_lone_class
 
 
 class Finetune(Method):
@@ -35,6 +35,7 @@ class Finetune(Method):
         bound = (3 / self.bench.width) ** 0.5
         self.learner.head.grow(task.classes, torch.empty(task.classes, self.bench.width).uniform_(-bound, bound))
         self.bench.fit(task, self.learner, self.settings)
+        rescue_lone_class(self.bench, task, self.learner)
 
     def score(self, images: Inputs) -> Tensor:
         scores: Tensor = self.learner.head(self.bench.encode(images, self.learner))

@@ -1,17 +1,22 @@
 """Finding a method: built in, from a package's entry point, from a user's file, or a class that is at hand."""
 
 import inspect
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, replace
+from functools import cache
 from importlib import import_module, metadata
 from pathlib import Path
 from typing import Any
 
+from acmap.methods import edits
 from acmap.methods.base import Method
 from acmap.methods.catalogue import PLACES, split_file_source
 from acmap.support.documents import Typed
 from acmap.support.errors import UserError, describe
-from acmap.support.live_code import class_digest
+from acmap.support.files import digest
+from acmap.support.live_code import class_digest, files_digest, is_patched
 from acmap.support.names import pick, unknown
+from acmap.support.terminal import say_once
 from acmap.support.user_code import code_digest, is_own, load_file, read_imported
 
 ENTRY_POINT_GROUP = "acmap.methods"
@@ -26,7 +31,13 @@ class Registered:
     name: str
     source: str  # finds the method again
     kind: type[Method]
-    code: str = ""  # a digest of a user's code, so that editing it renames its runs
+    code: str = ""  # a digest of a user's code and of edits to acmap's, so that an edit renames its runs
+    edited: tuple[str, ...] = ()  # the modules of acmap that it uses and that are not as released
+    runs_again: bool = False  # No file shows what it does, so no earlier result can stand for it.
+
+    @property
+    def is_built_in(self) -> bool:
+        return BUILT_IN.get(self.name) is self.kind
 
     @property
     def title(self) -> str:
@@ -39,6 +50,8 @@ class Registered:
 
     def caption(self, settings: Typed, marks: tuple[str, ...] = ()) -> str:
         traits = [*self.kind.traits(settings), *marks]
+        if self.edited and self.is_built_in:
+            traits.append("edited")
         return f"{self.title} ({', '.join(traits)})" if traits else self.title
 
 
@@ -52,9 +65,36 @@ def source_of(method: str | type[Method]) -> str:
     if name := next((name for name, kind in BUILT_IN.items() if kind is method), None):
         return name
     kind = _checked(method, getattr(method, "__name__", repr(method)))
-    source = f"{kind.__name__}@{(code := class_digest(kind))}"
-    _at_hand[source] = Registered(kind.__name__, source, kind, code)
+    files = files_digest(kind)
+    source = f"{kind.__name__}@{digest(id(kind))}"
+    _at_hand[source] = _registered(kind.__name__, source, kind, digest(class_digest(kind), files), runs_again=not files)
     return source
+
+
+def _registered(name: str, source: str, kind: type[Method], code: str = "", *, runs_again: bool = False) -> Registered:
+    if edits.source_digests() != edits.IMPORTED:
+        say_once(logging.WARNING, "acmap's source was edited after it was imported. Restart Python to run the edit.")
+    edited = edits.edits_besides(_other_methods(kind) if edits.EDITED and not code else ())
+    return Registered(name, source, kind, digest(code, edited) if edited else code, tuple(edited), runs_again)
+
+
+@cache
+def _other_methods(kind: type[Method]) -> set[str]:
+    """The modules of the built-in methods that this one does not import."""
+    own = {kind.__module__: Path(inspect.getfile(kind))}
+    used = read_imported(own, {}, lambda module, _: module.startswith("acmap.methods"))
+    return {other.__module__ for other in BUILT_IN.values()} - used.keys()
+
+
+def _built_in(name: str) -> Registered:
+    kind = BUILT_IN[name]
+    if not is_patched(kind):
+        return _registered(name, name, kind)
+    source = f"{name}@patched"
+    _at_hand[source] = replace(
+        _registered(name, source, kind, class_digest(kind), runs_again=True), edited=(kind.__module__,)
+    )
+    return _at_hand[source]
 
 
 def find_method(text: str) -> Registered:
@@ -66,7 +106,7 @@ def find_method(text: str) -> Registered:
         name = pick("method", text, BUILT_IN)
     except UserError:
         return _from_entry_point(text)
-    return Registered(name, name, BUILT_IN[name])
+    return _built_in(name)
 
 
 def entry_points() -> dict[str, metadata.EntryPoint]:
@@ -91,7 +131,7 @@ def _from_entry_point(text: str) -> Registered:
 
     sources: dict[Path, bytes] = {}
     modules = read_imported({kind.__module__: file}, sources, belongs)
-    return Registered(name, name, kind, code_digest(file, modules, sources))
+    return _registered(name, name, kind, code_digest(file, modules, sources))
 
 
 def _from_file(path: Path, name: str) -> Registered:
@@ -105,7 +145,7 @@ def _from_file(path: Path, name: str) -> Registered:
     if name not in classes:
         own = [n for n, kind in classes.items() if issubclass(kind, Method)]
         raise UserError(f"Write the method as {path.name}:ClassName. {unknown('class', name, own)}")
-    return Registered(name, f"{path}:{name}", _checked(classes[name], name), file.digest)
+    return _registered(name, f"{path}:{name}", _checked(classes[name], name), file.digest)
 
 
 def _checked(kind: Any, name: str) -> type[Method]:

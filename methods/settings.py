@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from acmap.engine.settings import Recipe
+from acmap.engine.settings import Machine, Recipe
 from acmap.methods.base import Method
 from acmap.methods.registry import BUILT_IN, Registered
 from acmap.support.documents import Typed
@@ -50,7 +50,7 @@ class Dealer:
     def deal(self, values: Mapping[str, Any], to: Recipient | None = None) -> Dealt:
         own, shared, fields = {}, {}, to.fields if to else {}
         for scope, key, value in sorted(self._scoped(values), key=lambda setting: bool(setting[0])):
-            is_for_it = to is not None and squash(scope) in to.names
+            is_for_it = to is not None and self._reaches(scope, to)
             if key in fields and (is_for_it or not scope):
                 own[key] = value
             elif key in self._shared and (is_for_it or scope == PROTOCOL or not (scope or key in self._claimed)):
@@ -61,7 +61,7 @@ class Dealer:
         """Refuse a key that nothing has, and point out one that may not do what was meant."""
         idle = []
         for scope, key, _ in self._scoped(values):
-            reached = [each for each in self._chosen if squash(scope) in each.names or not scope]
+            reached = [each for each in self._chosen if self._reaches(scope, each) or not scope]
             if scope:
                 self._check_scoped(scope, key)
             elif key not in self._known:
@@ -73,6 +73,13 @@ class Dealer:
         if idle and not quiet:
             log.warning("No chosen method has the setting(s) %s, so they change nothing.", ", ".join(idle))
 
+    def _reaches(self, scope: str, to: Recipient) -> bool:
+        """`APER*` is one row's label, though but for its punctuation it is also the method's name."""
+        is_a_method = any(scope.casefold() in (e.method.name.casefold(), e.method.title.casefold()) for e in self._all)
+        if not is_a_method and any(scope == each.label for each in self._all):
+            return scope == to.label
+        return squash(scope) in to.names
+
     def _check_scoped(self, scope: str, key: str) -> None:
         everyone = [*self._all, *(Recipient(Registered(name, name, kind)) for name, kind in BUILT_IN.items())]
         named = [each for each in everyone if squash(scope) in each.names]
@@ -80,6 +87,8 @@ class Dealer:
             raise UserError(f"In {scope}.{key}: {unknown('method', scope, (each.method.name for each in everyone))}")
         if key not in (valid := self._shared.union(*(each.fields for each in named))):
             raise UserError(f"In {scope}.{key}: {unknown('setting', key, valid)}")
+        if named and key in Machine.model_fields and not any(key in each.fields for each in named):
+            raise UserError(f"{scope}.{key}: {key} is the same for all methods. Write it without {scope}.")
 
     def _check_meaning(self, key: str) -> None:
         if key in self._shared and key in self._claimed:

@@ -28,7 +28,11 @@ class SLCA(Method):
     title = "SLCA"
     citation = "Zhang et al., ICCV 2023"
     verified = "against a direct computation"
-    departures = "The settings are the authors', not PILOT's. A class's task is right when tasks differ in size."
+    departures = (
+        "The authors reset the final norm, normalise pixels and jitter brightness; here the pretrained norm and the "
+        "common protocol stay. The other settings are theirs, not PILOT's. A class's task is right when tasks differ "
+        "in size."
+    )
     complexity = "O(1)"
     passes = "1"
     plan = "exact"

@@ -63,6 +63,8 @@ def write_report(collection: Collection, out: Path, choices: Choices) -> Built:
     choices.apply_to(grid := Grid(collection))
     tables = all_tables(collection, grid)
     files = {f"tables/{t.name}.{end}": write(t).encode() for t in tables for end, write in _TABLE_FORMATS.items()}
+    if not tables[-1].rows:  # Only the page and the Markdown can say why it is empty.
+        del files["tables/published.tex"]
     if suite := best_suite(grid):
         files["best.toml"] = suite.encode()
     images = _draw(collection, grid, files)

@@ -59,7 +59,7 @@ def collect(folders: list[Folder], *, all_versions: bool = False, only: set[str]
         planned = {name: each for name, each in planned.items() if name in only}
     gaps = []
     for name, (folder, item) in planned.items():
-        if item.forced or (name not in results and name not in analyses):
+        if item.replaces_earlier or (name not in results and name not in analyses):
             progress = folder.progress(item)
             results.pop(name, None)  # Its old result must not stand beside the new ones of a forced sweep.
             gaps.append(Gap(item, progress.cause if progress else ""))

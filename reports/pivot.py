@@ -147,10 +147,11 @@ def _has_own_label(run: Run) -> bool:
 
 
 def reference_row(runs: Mapping[str, Run]) -> str | None:
-    def departures(row: str) -> tuple[bool, ...]:
+    def departures(row: str) -> tuple[int, ...]:
         usual = {**naming.USUAL, **ABLATED}
         settings = runs[row].method.settings
-        return (*(settings.get(key) != value for key, value in usual.items()), settings.get("early_stop") is not None)
+        differs = [settings.get(key) != value for key, value in usual.items()]
+        return *differs, settings.get("early_stop") is not None, len(runs[row].method.changed)
 
     return min((row for row, run in runs.items() if run.method.name == "acmap"), key=departures, default=None)
 

@@ -15,8 +15,6 @@ from acmap.support.documents import validate
 from acmap.support.errors import UserError
 from acmap.support.names import squash
 
-DOUBTFUL_CAPTION = "ACMap (L=0)"
-DOUBT = "† The published L=0 row equals the published row without CM in all four figures, so it may be that run."
 # Inference time as a multiple of ACMap's, after the last task of ImageNet-R, from the ACMap paper.
 _TIME_RATIOS = {"SimpleCIL": 0.96, "APER": 1.88, "EASE": 39.0}
 _NEEDED = ("method", "dataset", "split", "average", "final")
@@ -38,6 +36,7 @@ class Quoted(BaseModel):
     backbone: str = ""
     table: str = ""
     source: str = ""
+    note: str = ""  # a reason to doubt the figure
 
 
 def read_quoted(path: Path) -> list[Quoted]:

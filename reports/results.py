@@ -11,6 +11,7 @@ from acmap.benchmarks.jobs import Item
 from acmap.benchmarks.output import Folder
 from acmap.benchmarks.results import Result
 from acmap.reports.collect import Collection, collect
+from acmap.support.arguments import checked_arguments
 from acmap.support.terminal import log
 
 if TYPE_CHECKING:
@@ -69,6 +70,7 @@ class Results:
         own = {key for run in runs for key in run.method.settings}
         return pd.DataFrame([_row(run, own) for run in runs], columns=None if runs else _FIRST_COLUMNS)
 
+    @checked_arguments
     def report(
         self,
         out: str | PathLike[str] | None = None,
@@ -101,6 +103,7 @@ def _row(run: Result, methods_keys: set[str]) -> dict[str, Any]:
         "forgetting": run.forgetting,
         "train_seconds": sum(task.train_seconds for task in run.tasks),
         "image_passes": run.image_passes or None,
+        "stored_bytes": run.stored_bytes,
         "keeps_images": run.method.keeps_images,
         "hardware": run.environment.hardware,
         "precision_used": run.environment.precision,

@@ -10,6 +10,7 @@ import tomli_w
 from acmap.benchmarks.results import Run, Trial
 from acmap.reports.naming import column_title, value_order
 from acmap.reports.pivot import Cell, Grid
+from acmap.support.terminal import log
 
 _ONLY_FOR_TUNING = ("evaluate_on", "val_share", "protocol.evaluate_on", "protocol.val_share")
 
@@ -17,6 +18,13 @@ _ONLY_FOR_TUNING = ("evaluate_on", "val_share", "protocol.evaluate_on", "protoco
 class Point(NamedTuple):
     trial: Trial
     cell: Cell
+
+    @property
+    def swept_at(self) -> float:
+        runs = [self.cell.run, *self.cell.results.values()]
+        return max(
+            t.swept_at for run in runs for t in run.trials if (t.entry, t.grid) == (self.trial.entry, self.trial.grid)
+        )
 
 
 @dataclass
@@ -39,8 +47,36 @@ class Search:
         return self.best.cell.run.is_validation
 
     @cached_property
+    def swept_at(self) -> float:
+        return max(point.swept_at for point in self.points)
+
+    @cached_property
+    def contenders(self) -> list[Point]:
+        """The points of the grid as it was last swept; of those, the ones that finished most of their seeds."""
+        latest = [point for point in self.points if point.swept_at == self.swept_at]
+        shares = [len(point.cell.results) / len(point.cell.planned_seeds) for point in latest]
+        return [point for point, share in zip(latest, shares, strict=True) if share == max(shares)]
+
+    @cached_property
+    def shared_seeds(self) -> set[int]:
+        return set.intersection(*(set(point.cell.results) for point in self.contenders))
+
+    @cached_property
     def best(self) -> Point:
-        return max(self.points, key=lambda point: point.cell.merit)
+        def merit(point: Point) -> tuple[int, float, float]:
+            results = {seed: point.cell.results[seed] for seed in self.shared_seeds or point.cell.results}
+            return Cell(point.cell.run, results).merit
+
+        return max(self.contenders, key=merit)
+
+    @property
+    def caveat(self) -> str:
+        """Empty if the best was chosen on all of its seeds."""
+        cell = self.best.cell
+        if self.shared_seeds and len(cell.results) == len(cell.planned_seeds):
+            return ""
+        shared = f"its points have {len(self.shared_seeds)} finished seed(s) in common, of {len(cell.planned_seeds)}"
+        return f"The best of {self.name} on {self.place} is not final: {shared}."
 
     def along(self, key: str) -> list[Point]:
         """The points that have the best one's values for all other keys."""
@@ -72,6 +108,8 @@ def searches(grid: Grid) -> list[Search]:
 def best_suite(grid: Grid) -> str | None:
     """Each entry that ran on validation images, at its best settings, to sweep on the test images."""
     tuned = [search for search in searches(grid) if search.is_validation and search.best.cell.results]
+    last_swept = {_subject(search): search.swept_at for search in sorted(tuned, key=lambda search: search.swept_at)}
+    tuned = [search for search in tuned if search.swept_at == last_swept[_subject(search)]]
     if not any(search.keys for search in tuned):
         return None
     best = [(search.best.cell.run, search.best.trial) for search in tuned]
@@ -98,7 +136,17 @@ def best_suite(grid: Grid) -> str | None:
         "methods": entries,
         "settings": _typeable(common),
     }
-    return "# The settings with the best final accuracy on validation images.\n" + tomli_w.dumps(suite)
+    caveats = [search.caveat for search in tuned if search.caveat]
+    for caveat in caveats:
+        log.warning("%s", caveat)
+    remarks = ["The settings with the best final accuracy on validation images.", *caveats]
+    return "".join(f"# {' '.join(remark.split())}\n" for remark in remarks) + tomli_w.dumps(suite)
+
+
+def _subject(search: Search) -> tuple[object, ...]:
+    """A later grid for the same replaces an earlier one. An entry without a grid stands beside them."""
+    run, trial = search.best.cell.run, search.best.trial
+    return trial.entry, bool(trial.grid), trial.dataset_source, run.split, run.backbone.fingerprint, run.backbone.label
 
 
 def _varies(trial: Trial, best: list[tuple[Run, Trial]]) -> bool:
@@ -112,7 +160,7 @@ def _common_settings(best: list[tuple[Run, Trial]]) -> dict[str, Any]:
     given = {key: value for _, trial in best for key, value in trial.settings.items() if key not in own}
     common = {}
     for key, value in given.items():
-        owners = [trial for run, trial in best if key in run.method.settings]
+        owners = [trial for run, trial in best if key in run.method.settings | run.method.implied]
         is_ambiguous = "." in key or (owners and any(key in run.protocol for run, _ in best))
         reached = owners or [trial for _, trial in best]
         if not is_ambiguous and len(reached) > 1 and all(trial.settings.get(key, ...) == value for trial in reached):

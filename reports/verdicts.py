@@ -72,14 +72,16 @@ def _causes(results: list[Result]) -> list[str]:
     run, causes = results[0], []
     if run.backbone.fingerprint != PAPER_WEIGHTS:
         causes.append(f"weights: {run.backbone.name} is not the file that timm publishes as {PAPER_BACKBONE}.")
+    if run.method.edited:
+        causes.append(f"code: {', '.join(run.method.edited)} has been edited.")
     if not run.dataset.standard:
         causes.append(f"data: {' '.join(run.dataset.notes)}")
     elif run.dataset.copy_checked and "pixels" not in run.dataset.copy_checked:
         causes.append("data: this copy's pixels and split could not be checked. Try the authors' archive.")
     if any(result.environment.precision != "fp32" for result in results):
         causes.append("precision: it ran in bf16, and the papers in fp32. Try --set precision=fp32.")
-    if run.caption == published.DOUBTFUL_CAPTION:
-        causes.append(f"the figure: {published.DOUBT.removeprefix('† ')}")
+    if doubt := published.published_figures(run.caption, run.dataset.name, run.split)[0].note:
+        causes.append(f"the figure: {doubt}")
     if run.method.departures:
         causes.append(f"code: {run.method.departures}")
     return causes or ["none to be seen in the weights, data or precision. More seeds would show the spread."]

@@ -16,6 +16,7 @@ from acmap.engine.devices import synchronise
 from acmap.engine.protocol import Backend
 from acmap.engine.task import Task
 from acmap.methods.base import Method, teach
+from acmap.methods.registry import find_method
 from acmap.support.errors import describe
 from acmap.support.user_code import code_of
 
@@ -37,7 +38,7 @@ def measure_timing(item: Item, session: Session) -> Timing:
             for method in snapshots:
                 _time(method, pixels[engine.identity])  # Warm up.
         except Exception as error:
-            if not setup.run.method.code or (setup is item.setups[-1] and not contenders):
+            if find_method(setup.method_source).is_built_in or (setup is item.setups[-1] and not contenders):
                 raise
             failures.append(f"{setup.run.label}: {describe(error)}")  # A user's method must not cost the others theirs.
         else:

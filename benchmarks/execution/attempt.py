@@ -10,7 +10,7 @@ from acmap.benchmarks.analyses.drift import measure_drift
 from acmap.benchmarks.analyses.landscape import measure_landscape
 from acmap.benchmarks.analyses.timing import measure_timing
 from acmap.benchmarks.jobs import Item, Progress
-from acmap.benchmarks.output import Folder, read_all
+from acmap.benchmarks.output import Folder
 from acmap.benchmarks.results import Analysis, Drift, Landscape, Result, Timing
 from acmap.benchmarks.runner import OnTask, run
 from acmap.benchmarks.session import Session
@@ -61,8 +61,6 @@ def attempt(
         note(before.tasks_done if before else 0)
         folder.sweep_up(item)
         session.fresh_since = item.run.planned_at * item.forced
-        finished = read_all(Result, folder.runs)[0] if item.kind == "timing" else []
-        session.earlier_hardware = {each.environment.hardware for each in finished}
         result = compute(item, session, folder.checkpoint_path(item), note)
         note(item.setups[0].tasks)
         session.cache.give_way_to(partial(write_stored, folder.result_path(item), result))

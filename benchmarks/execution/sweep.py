@@ -124,14 +124,26 @@ def _is_at_hand_only(plan: Plan) -> bool:
 
 def _unfinished(plan: Plan, folder: Folder, *, relabel: bool = True) -> list[Item]:
     folder.create()
-    for item in folder.take_up_forced(plan.items):
+    for item in [*folder.take_up_forced(plan.items), *(item for item in plan.items if item.runs_again)]:
         if not folder.is_locked(item.id):
             folder.remove_checkpoints(item)
-    todo = [item for item in plan.items if not folder.is_finished(item)]
+    is_finished = {item.id: folder.is_finished(item) for item in plan.items}
+    todo = [item for item in plan.items if not is_finished[item.id]]
+    _warn_of_reuse([item for item in plan.items if is_finished[item.id] or folder.has_checkpoint(item)])
     if finished := len(plan.items) - len(todo):
         log.info("%d of %d run(s) and analyses are finished already.", finished, len(plan.items))
         _bring_up_to_date(plan, folder, relabel=relabel)
     return todo
+
+
+def _warn_of_reuse(reused: list[Item]) -> None:
+    methods = [find_method(source) for source in {setup.method_source for item in reused for setup in item.setups}]
+    if titles := sorted({method.title for method in methods if not method.is_built_in}):
+        log.warning(
+            "Reusing earlier work of %s, whose files are unchanged. If a data file, an installed package or a module "
+            "that it imports by a computed name has changed, pass --force.",
+            ", ".join(titles),
+        )
 
 
 def _bring_up_to_date(plan: Plan, folder: Folder, *, relabel: bool) -> None:
@@ -139,7 +151,7 @@ def _bring_up_to_date(plan: Plan, folder: Folder, *, relabel: bool) -> None:
     results = {result.id: result for result in read_all(Result, folder.runs)[0]}
     by_age = sorted(results.values(), key=lambda result: result.planned_at)
     latest_code = {result.method.name: (result.method.code, result.method.version) for result in by_age}
-    for run in (item.run for item in plan.items if item.id in results and not item.forced):
+    for run in (item.run for item in plan.items if item.id in results and not item.replaces_earlier):
         stored = results[run.id]
         trials = run.trials_with(stored)
         names = {"label": run.label, "caption": run.caption, "trials": trials, "backbone": run.backbone}

@@ -1,12 +1,13 @@
 """What every reader gives: which image belongs to which split and class."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from acmap.datasets.readers.names import SplitName
-from acmap.support.names import composed
+from acmap.datasets.images import ReadAs
+from acmap.datasets.readers.names import SplitName, split_named, splits_named
+from acmap.support.names import composed, some_of
 
 
 class Embedded(NamedTuple):
@@ -19,7 +20,7 @@ class Embedded(NamedTuple):
 
 Source = Path | Embedded
 ByClass = dict[str, list[Source]]
-Entry = tuple[SplitName, str, Source]
+Entry = tuple[str, str, Source]  # its split as the data spells it, its class, and the image
 
 
 @dataclass
@@ -32,18 +33,21 @@ class Layout:
     notes: list[str] = field(default_factory=list)
     val: ByClass | None = None
     tables: list[Path] = field(default_factory=list)  # that it was read from
+    read_as: ReadAs = field(default_factory=ReadAs)
 
     @classmethod
     def of(cls, root: Path, entries: Iterable[Entry], notes: list[str]) -> "Layout":
         splits: dict[SplitName, ByClass] = {}
-        for split, label, source in entries:
-            splits.setdefault(split, {}).setdefault(composed(label), []).append(source)
+        entries = list(entries)
+        meanings = splits_named({mark for mark, _, _ in entries})
+        for mark, label, source in entries:
+            splits.setdefault(meanings[mark], {}).setdefault(composed(label), []).append(source)
         if "train" not in splits and len(splits) == 1:  # A lone split is all the data that there is.
             splits = {"train": splits.popitem()[1]}
         train = in_order(splits.pop("train", {}))
         held_out = [match_names(in_order(splits[name]), train) for name in ("test", "val") if name in splits]
         test, val = [*held_out, None, None][:2]
-        return cls(root, train, test, notes, val)
+        return cls(root, train, test, [*notes, *_about_held_out(meanings)], val)
 
     @property
     def entries(self) -> list[Entry]:
@@ -56,6 +60,15 @@ class Layout:
         if isinstance(source, Embedded):
             return f"{source.file.name}, row {source.row + 1}"
         return composed(str(source.relative_to(self.root) if source.is_relative_to(self.root) else source))
+
+
+def _about_held_out(meanings: dict[str, SplitName]) -> Iterator[str]:
+    """Say where names that differ are taken for one split, or where one has not its usual meaning."""
+    for split, purpose in (("test", "test"), ("val", "validation")):
+        marks = sorted(mark for mark, meaning in meanings.items() if meaning == split)
+        spellings = {"".join(filter(str.isalpha, mark.casefold())) for mark in marks}
+        if len(spellings) > 1 or any(split_named(mark) != split for mark in marks):
+            yield f"The {purpose} images are those of: {some_of(marks)}."
 
 
 def in_order(classes: ByClass) -> ByClass:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from acmap.datasets.readers import names
 from acmap.datasets.readers.arrangement import Layout
-from acmap.support.names import composed
+from acmap.support.names import composed, some_of
 
 
 class Doubt(NamedTuple):
@@ -23,7 +23,7 @@ def find_doubt(layout: Layout, place: Path, pattern: str, *, to_benchmark: bool)
         for name in classes
         if (files := [source for source in layout.train[name] if isinstance(source, Path)])
     }
-    listed = ", ".join(classes[:6]) + ", …" * (len(classes) > 6)
+    listed = some_of(classes, 6)
 
     def offer(levels: str) -> str:
         return f"--set 'layout={pattern}{levels}'"
@@ -45,6 +45,8 @@ def find_doubt(layout: Layout, place: Path, pattern: str, *, to_benchmark: bool)
         return stop(f"{masks}/ holds masks, not a class", f"{pictures}/{{class}}" if below[pictures] else None)
     if len(classes) == 1 and to_benchmark:
         return stop(f"It has one class to benchmark, {listed}", f"{listed}/{{class}}" if nested else None)
+    if len(classes) > 1 and all(_is_initial_of(name, below[name]) for name in classes):
+        return stop(f"Its folders ({listed}) are the classes' first letters", "*/{class**}")
     if copy := _nested_copy(layout, place, classes):
         return stop(f"{copy}/ is not a class: it holds the other classes again", f"{copy}/{{class}}")
     shared = sorted(name for name, count in Counter(n for each in below.values() for n in each).items() if count > 1)
@@ -63,14 +65,22 @@ def find_doubt(layout: Layout, place: Path, pattern: str, *, to_benchmark: bool)
 
 
 def _level_of_deeper_classes(layout: Layout, place: Path) -> str | None:
-    """Where every class's images lie in several folders of one depth, as in `amazon/images/CLASS` or `a/abbey`."""
+    """Where every class's images lie in several further folders, as in `amazon/images/CLASS`."""
     homes = [
         {each.parent.relative_to(place) for each in files if isinstance(each, Path)} for files in layout.train.values()
     ]
     depths = {len(home.parts) for each in homes for home in each}
-    if len(depths) > 1 or depths <= {1} or sum(map(len, homes)) < 2 * len(homes):
+    if min(depths, default=1) == 1 or sum(map(len, homes)) < 2 * len(homes):
         return None
-    return "*/" * (depths.pop() - 1) + "{class}"
+    return "{class**}" if len(depths) > 1 else "*/" * (depths.pop() - 1) + "{class}"
+
+
+def _is_initial_of(name: str, folders: set[str]) -> bool:
+    return (
+        len(name) == 1
+        and bool(folders)
+        and all(len(each) > 2 and each[0] == name and each[1].isalpha() for each in folders)
+    )
 
 
 def _are_splits(folders: list[str]) -> bool:

@@ -1,10 +1,11 @@
 """From a folder of images to a checked dataset."""
 
-from dataclasses import dataclass, field
+import filecmp
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import median
 
-from acmap.datasets.images import Dataset, Sample
+from acmap.datasets.images import Dataset, ReadAs, Sample
 from acmap.datasets.readers.arrangement import ByClass, Layout
 from acmap.datasets.readers.checking import check_images
 from acmap.datasets.readers.choosing import arrange
@@ -28,6 +29,7 @@ class Survey:
     bad_images: list[str] = field(default_factory=list)
     names: dict[Sample, str] = field(default_factory=dict)  # as messages show them
     val_share: float | None = None  # set if `test` stands for validation images
+    read_as: ReadAs = field(default_factory=ReadAs)
 
     @property
     def bad_classes(self) -> list[str]:
@@ -46,7 +48,7 @@ class Survey:
             self.notes.append(f"Skipped {len(self.bad_images)} bad image(s):{bullet_list(self.bad_images)}")
 
     def as_dataset(self, name: str) -> Dataset:
-        classes, notes = list(self.train), list(self.notes)
+        classes, notes, read_as = list(self.train), list(self.notes), self.read_as
         train, scored = list(self.train.values()), "validation" if self.val_share else "test"
         if self.test is None:
             share = self.val_share or TEST_SHARE
@@ -54,6 +56,7 @@ class Survey:
             test, train = [part[0] for part in parts], [part[1] for part in parts]
             purpose = "validation" if self.val_share else "testing"
             notes.append(f"No {scored} folder: {share:.0%} of each class is held out for {purpose} (split seed 0).")
+            read_as = replace(read_as, split=f"a fixed {share:.0%} of each class, held out for {purpose}")
         else:
             test = [self.test.get(label, []) for label in classes]
         if untested := [label for label, samples in zip(classes, test, strict=True) if not samples]:
@@ -63,7 +66,7 @@ class Survey:
             pairs = [f"{self.names[copy]} = {self.names[original]}" for copy, original in copies[:_MOST_NAMED]]
             kind = f"{'held-out ' * (self.test is None)}{scored}"
             notes.append(f"{len(copies)} {kind} image(s) are byte copies of training images:{bullet_list(pairs)}")
-        return Dataset(name, classes, train, test, notes=tuple(notes))
+        return Dataset(name, classes, train, test, notes=tuple(notes), read_as=read_as)
 
 
 def survey_folder(
@@ -95,6 +98,7 @@ def survey_folder(
         [f"{layout.show(source)}: {each.problem}" for source, each in checked.items() if each.problem],
         {each.sample: layout.show(source) for source, each in checked.items() if each.sample},
         reading.val_share if validates else None,
+        layout.read_as,
     )
 
 
@@ -105,5 +109,20 @@ def _put_test_images_away(layout: Layout, reading: Reading, *, as_papers_do: boo
             checked = check_images(layout.root, [each for _, _, each in layout.entries], as_papers_do=as_papers_do)
             layout.train = {name: [e for e in group if checked[e].sample] for name, group in layout.train.items()}
         layout.train = {name: hold_out(group, TEST_SHARE)[1] for name, group in layout.train.items()}
+    if layout.val and layout.test and (shared := _same_files(layout.val, layout.test)):
+        layout.notes.append(f"{len(shared)} validation image(s) are test images too, such as {layout.show(shared[0])}.")
     layout.test = layout.val
     layout.notes = [note for note in layout.notes if not (layout.val and note.startswith(UNUSED_FOLDERS))]
+
+
+def _same_files(val: ByClass, test: ByClass) -> list[Path]:
+    """Links and copies that kept their name."""
+    tested = {(name, each.name): each for name, files in test.items() for each in files if isinstance(each, Path)}
+    pairs = (
+        (each, tested.get((name, each.name))) for name, files in val.items() for each in files if isinstance(each, Path)
+    )
+    return [
+        each
+        for each, other in pairs
+        if other and each.exists() and other.exists() and filecmp.cmp(each, other, shallow=False)
+    ]

@@ -1,6 +1,7 @@
 """Finding the image that a table's cell names."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 from acmap.datasets.readers import names
@@ -42,14 +43,30 @@ class ImageIndex:
         return found
 
     def split_of(self, path: Path) -> names.SplitName | None:
-        """As the outermost folder that names one has it."""
-        folders = path.relative_to(self.root).parts[:-1] if path.is_relative_to(self.root) else ()
-        return next(filter(None, map(names.split_named, folders)), None)
+        return names.split_named(self.split_folder(path))
+
+    def split_folder(self, path: Path) -> str:
+        """The outermost folder that names a split."""
+        return next(filter(names.split_named, self._folders(path)), "")
+
+    def class_folders(self, cell: str, image: Path) -> str:
+        """The image's folder, less the levels that are splits. The cell has it, if the images are not sorted."""
+        written = cell.replace("\\", "/").split("/")[-2:-1]
+        folders = self._folders(image) or [image.parent.name]
+        if _parts("".join(written)) not in ((), ("..",), _parts(folders[-1])):
+            return written[0]
+        return "/".join([*(name for name in folders[:-1] if not names.split_named(name)), folders[-1]])
+
+    def _folders(self, path: Path) -> Sequence[str]:
+        return path.relative_to(self.root).parts[:-1] if path.is_relative_to(self.root) else ()
 
     def _by_own_path(self, parts: Parts, table: Path) -> list[Path]:
-        """Only a file whose whole path ends the cell: `dog/1.jpg` must never find `cat/1.jpg`."""
+        """Only a file whose path below the root or its split ends the cell: `dog/1.jpg` must never find `cat/1.jpg`."""
         for start in range(len(parts)):
             if found := self._by_tail.get(parts[start:]):
-                homes = {self.root, self.root.parent, table.parent}
-                return [file for file in found if file.parents[len(parts) - start - 1] in homes]
+                roots = {self.root, self.root.parent, table.parent}
+                homes = {file: file.parents[len(parts) - start - 1] for file in found}
+                in_roots = [file for file in found if homes[file] in roots]
+                is_unsorted = len(found) == 1 and names.split_named(found[0].parent.name) in ("val", "test")
+                return in_roots or (found if is_unsorted and not any(map(names.split_named, parts[:-1])) else [])
         return []

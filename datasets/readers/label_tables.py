@@ -1,4 +1,4 @@
-"""Reading a table of images and labels: which column is which, and which image each row means."""
+"""Reading a table of images and labels: which image each row means, and its class and split."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -6,17 +6,14 @@ from pathlib import Path
 
 from acmap.datasets.readers import names, parquet
 from acmap.datasets.readers.arrangement import Embedded, Entry, Source
+from acmap.datasets.readers.columns import Column, label_columns, one_hot_columns, split_marks
+from acmap.datasets.readers.columns import alike as alike
 from acmap.datasets.readers.image_index import ImageIndex
+from acmap.datasets.readers.reading import Reading
 from acmap.datasets.readers.table_files import Rows, parsings
 from acmap.support.errors import UserError
-from acmap.support.names import squash
 
-_LABEL_WORDS = {"label", "labels", "class", "category", "target", "species", "breed"}
-_SPLIT_COLUMNS = {"split", "set", "subset", "partition", "phase", "usage"}
-_IS_TRAINING = {"istrain", "istraining", "istrainingimage", "train"}
-_IS_HELD_OUT: dict[str, names.SplitName] = {"isvalid": "val", "isval": "val", "istest": "test"}
-_NEVER_LABELS = {"fold", "kfold", "index", "source"}
-_YES, _NO = {"1", "true", "yes"}, {"0", "false", "no"}
+FOLDERS = "folders"  # as a `label_column`: the whole path of an image's folder
 _ROWS_TRIED = 60
 
 
@@ -31,48 +28,71 @@ class LabelTable:
     unlabelled: int = 0  # rows
     is_guess: bool = False  # Nothing shows that its labels are labels.
     names: dict[str, str] = field(default_factory=dict)  # of the classes that it numbers
+    label_columns: list[str] = field(default_factory=list)  # None means that the labels are the folders' paths.
+    split_columns: list[str] = field(default_factory=list)
+    other_columns: list[str] = field(default_factory=list)  # that could have given labels or a split
 
 
-def read_table(file: Path, index: ImageIndex, label_column: str | None) -> LabelTable:
+def read_label_table(file: Path, index: ImageIndex, reading: Reading) -> LabelTable:
     """A row whose image is missing gives the path that it should have had, and so counts as a bad image."""
-    own_split = names.split_named(file.stem) or index.split_of(file)
-    embedded = parquet.image_columns(file) if file.suffix.casefold() == ".parquet" else []
-    if len(embedded := [name for name in embedded if not names.means_masks(name)]) > 1:
-        raise UserError(f"{file.name} has several columns of images ({', '.join(embedded)}). Keep one.")
-    if embedded:
-        header, *rows = next(parsings(file)) or [[]]
-        path_column = None
-    else:
-        header, rows, path_column = _best_parsing(file, index, own_split)
+    own_mark = file.stem if names.split_named(file.stem) else index.split_folder(file)
+    embedded = _embedded_column(file)
+    header, rows, path_at = _embedded_parsing(file) if embedded else _best_parsing(file, index, own_mark)
     if not rows:
         raise NoLabelsError(f"{file.name} has no rows.")
-    columns = [[row[at] if at < len(row) else "" for row in rows] for at in range(max(map(len, [header, *rows])))]
-    headings = [*header, *[""] * len(columns)]
-    others = {at: cells for at, cells in enumerate(columns) if at != path_column and any(cells)}
-    splits = _take_splits(file, headings, others) or [own_split] * len(rows)
-    sources: list[Source] = [Embedded(file, embedded[0], row) for row in range(len(rows))] if embedded else []
-    if path_column is not None:
-        sources = [_image(cell, file, index, split) for cell, split in zip(columns[path_column], splits, strict=True)]
-    table = LabelTable()
-    labels = _labels(table, file, headings, others, sources, label_column)
-    for source, split, label in zip(sources, splits, labels, strict=True):
-        if split is None and isinstance(source, Path):  # Pictures of trains are a class, not a split.
-            split = index.split_of(source.parent if source.parent.name == label else source)
-        table.entries += [(split or "train", label, source)] if label else []
-        table.unlabelled += not label
-        table.has_split |= split is not None
+    columns = [c for c in _columns(header, rows) if c.number - 1 != path_at and any(c.cells)]
+    marks, split_columns = split_marks(file.name, columns, reading)
+    if not marks or (own_mark and len(set(marks)) == 1):
+        marks = [own_mark] * len(rows)
+    if embedded:
+        sources: list[Source] = [Embedded(file, embedded, row) for row in range(len(rows))]
+        folders = [""] * len(rows)
+    else:
+        cells = _columns([], rows)[path_at].cells
+        paths = [_image(cell, file, index, mark) for cell, mark in zip(cells, marks, strict=True)]
+        sources, folders = list(paths), list(map(index.class_folders, cells, paths))
+    table = LabelTable(split_columns=[column.name for column in split_columns])
+    labels = _labels(table, file.name, [c for c in columns if c not in split_columns], folders, reading.label_column)
+    for source, mark, label in zip(sources, marks, labels, strict=True):
+        if not mark and isinstance(source, Path):  # Pictures of trains are a class, not a split.
+            mark = index.split_folder(source.parent if source.parent.name == label.rpartition("/")[2] else source)
+        if label:
+            table.entries.append((mark or "train", label, source))
+        else:
+            table.unlabelled += 1
+        table.has_split |= bool(mark)
     return table
 
 
-def _best_parsing(file: Path, index: ImageIndex, split: names.SplitName | None) -> tuple[list[str], Rows, int]:
+def _embedded_column(file: Path) -> str | None:
+    found = parquet.image_columns(file) if file.suffix.casefold() == ".parquet" else []
+    if len(found := [name for name in found if not names.means_masks(name)]) > 1:
+        raise UserError(f"{file.name} has several columns of images ({', '.join(found)}). Keep one.")
+    return found[0] if found else None
+
+
+def _embedded_parsing(file: Path) -> tuple[list[str], Rows, int]:
+    header, *rows = next(parsings(file)) or [[]]
+    return header, rows, -1
+
+
+def _columns(header: list[str], rows: Rows) -> list[Column]:
+    def cell(row: list[str], at: int) -> str:
+        return row[at] if at < len(row) else ""
+
+    width = max(map(len, [header, *rows]))
+    return [Column(cell(header, at), at + 1, [cell(row, at) for row in rows]) for at in range(width)]
+
+
+def _best_parsing(file: Path, index: ImageIndex, mark: str) -> tuple[list[str], Rows, int]:
     """The header, the rows and the column that names images, in the parsing where one names the most."""
-    tried = []
+    tried, split = [], names.split_named(mark)
     for rows in parsings(file):
         sample = rows[:: len(rows) // _ROWS_TRIED + 1]
         for at in range(min(30, max(map(len, sample), default=0))):
             cells = {row[at] for row in sample if at < len(row) and index.find(row[at], file, split)}
             # A row number can look like an image's name, so a cell with a suffix or a folder counts for more.
-            weight = sum(1 + 2 * any(mark in cell for mark in "./\\") for cell in cells)
+            weight = sum(3 if set(cell) & set("./\\") else 1 for cell in cells)
             is_even = 1 < len(sample[-1]) == len(sample[0])
             tried.append(((weight, is_even, len(sample[-1]) > 1, bool(rows[0][at:] and rows[0][at])), at, rows))
     (weight, *_), at, rows = max(tried, key=lambda each: each[0], default=((0,), 0, []))
@@ -92,85 +112,50 @@ def _best_parsing(file: Path, index: ImageIndex, split: names.SplitName | None) 
     return header, [row for row in rows[first:] if row != header and not row[0].startswith("#") and any(row[at:])], at
 
 
-def _image(cell: str, file: Path, index: ImageIndex, split: names.SplitName | None) -> Path:
-    found = index.find(cell, file, split)
+def _image(cell: str, file: Path, index: ImageIndex, mark: str) -> Path:
+    found = index.find(cell, file, names.split_named(mark))
     if len(found) > 1:
         raise UserError(f"In {file.name}, {cell!r} could be {found[0]} or {found[1]}. Give the paths in full.")
     return found[0] if found else file.parent / cell.replace("\0", "")
 
 
-def _take_splits(file: Path, headings: list[str], others: dict[int, list[str]]) -> list[names.SplitName | None] | None:
-    for at, cells in others.items():
-        heading, values = squash(headings[at]), {cell.casefold() for cell in cells}
-        if heading in _IS_TRAINING and values <= _YES | _NO:
-            return ["train" if cell.casefold() in _YES else "test" for cell in others.pop(at)]
-        if heading in _IS_HELD_OUT and values <= _YES | _NO:
-            return [_IS_HELD_OUT[heading] if cell.casefold() in _YES else "train" for cell in others.pop(at)]
-        unknown = sorted(value for value in values if not names.split_named(value))
-        if heading == "split" and unknown:
-            raise UserError(f"In {file.name}, the split {unknown[0]!r} is none of train, val and test.")
-        if (heading in _SPLIT_COLUMNS and len(unknown) < len(values)) or not unknown:
-            if unknown:
-                raise UserError(f"In {file.name}, the {headings[at]} {unknown[0]!r} is none of train, val and test.")
-            return [names.split_named(cell) for cell in others.pop(at)]
-    return None
-
-
-def _labels(
-    table: LabelTable,
-    file: Path,
-    headings: list[str],
-    others: dict[int, list[str]],
-    sources: list[Source],
-    chosen: str | None,
-) -> list[str]:
-    valid = ", ".join(headings[at] or str(at + 1) for at in others)
-    folders = [source.parent.name if isinstance(source, Path) else "" for source in sources]
-    if chosen:
-        found = [at for at in others if squash(chosen) in (squash(headings[at]), str(at + 1))]
-        if not found:
-            raise NoLabelsError(f"{file.name} has no column {chosen!r} of labels. It has: {valid or 'none'}.")
-        return others[found[0]]
-    if one_hot := _from_one_hot(headings, others):
-        return one_hot
-    plain = [at for at in others if squash(headings[at]) == "label"]
-    worded = [at for at in others if _LABEL_WORDS & set(names.words(headings[at]))]
-    repeating = [
-        at for at, cells in others.items() if len(set(cells)) < len(cells) and squash(headings[at]) not in _NEVER_LABELS
+def _labels(table: LabelTable, file: str, columns: list[Column], folders: list[str], chosen: str | None) -> list[str]:
+    """Also notes in `table` where they came from."""
+    last_folders = [path.rpartition("/")[2] for path in folders]
+    if used := [column for column in columns if column.is_called(chosen)][:1]:
+        labels = used[0].cells
+    elif chosen == FOLDERS:
+        labels = folders
+    elif chosen:
+        valid = ", ".join(column.name for column in columns) or "none"
+        raise NoLabelsError(f"{file} has no column {chosen!r} of labels. It has: {valid}.")
+    elif used := one_hot_columns(columns):
+        labels = [next(c.heading for c in used if float(c.cells[row])) for row in range(len(folders))]
+    elif used := label_columns(file, columns):
+        table.is_guess = bool(used[0].heading) and not used[0].says_labels
+        labels = _by_name(table, file, used, columns, last_folders)
+        used = used[:1]
+    elif len(set(last_folders)) > 1:
+        labels, table.is_guess = folders, any(column.heading for column in columns)
+    elif columns and not columns[0].heading:  # No value repeats, as with row numbers, or with one image a class.
+        labels, used, table.is_guess = columns[0].cells, columns[:1], True
+    else:
+        raise NoLabelsError(f"{file} has no column of labels.")
+    table.label_columns = [column.name for column in used]
+    table.other_columns = [
+        c.name for c in columns if c not in used and c.sorts_into_groups and not alike(labels, c.cells)
     ]
-    found = plain or worded or (repeating if any(headings) else repeating[:1])
-    table.is_guess = any(headings) and not worded
-    if not found and len(set(folders)) > 1:  # A list of paths alone: the folders are the classes.
-        return folders
-    if not (found or any(headings)):  # No value repeats, as with row numbers, or with one image a class.
-        found, table.is_guess = list(others)[:1], True
-    if not found:
-        raise NoLabelsError(f"{file.name} has no column of labels.")
-    labels = others[found[0]]
-    if not all(alike(labels, others[at]) for at in found):
-        raise UserError(f"{file.name} has several columns that could be the labels ({valid}). Set label_column=NAME.")
+    return labels
+
+
+def _by_name(table: LabelTable, file: str, used: list[Column], columns: list[Column], folders: list[str]) -> list[str]:
+    """Where numbers stand for classes that also have names, the names are used."""
+    labels = used[0].cells
     if all(label.startswith("[") and label.endswith("]") for label in labels):
-        raise UserError(f"{file.name} has a list of labels for each image. Give it one.")
-    # Where numbers stand for classes that also have names, the names are used.
-    spellings = [labels, *(others[at] for at in (*found, *worded)), folders]
-    named = next((s for s in spellings if alike(labels, s) and not "".join(s).isdecimal() and all(s)), labels)
+        raise UserError(f"{file} has a list of labels for each image. Give it one.")
+    spellings = [*(column.cells for column in columns if column in used or column.says_labels), folders]
+    named = next(
+        (s for s in [labels, *spellings] if alike(labels, s) and all(s) and not "".join(s).isdecimal()), labels
+    )
     table.names = {number: name for number, name in zip(labels, named, strict=True) if number != name}
     return named
-
-
-def _from_one_hot(headings: list[str], others: dict[int, list[str]]) -> list[str] | None:
-    """A column for each class, with a 1 in one of them."""
-    flags = {
-        headings[at]: cells for at, cells in others.items() if set(cells) <= {"0", "1", "0.0", "1.0"} and headings[at]
-    }
-    marked = [
-        [name for name, cell in zip(flags, row, strict=True) if float(cell)]
-        for row in zip(*flags.values(), strict=True)
-    ]
-    labels = [each[0] for each in marked if len(each) == 1]
-    return labels if len(labels) == len(marked) and len(set(labels)) > 1 else None
-
-
-def alike(first: list[str], second: list[str]) -> bool:
-    """Whether the two sort the rows into the same classes, and several."""
-    return first == second or 1 < len(set(first)) == len(set(second)) == len(set(zip(first, second, strict=True)))

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from acmap.datasets.readers.arrangement import ByClass, Layout, in_order, match_names
 from acmap.datasets.readers.doubts import Doubt, find_doubt
+from acmap.datasets.readers.patterns import read_by_layout
 from acmap.datasets.readers.walking import entries, has_images, is_image, subfolders, walk_images
 from acmap.support.errors import UserError
 from acmap.support.names import composed
@@ -31,9 +32,8 @@ def read_folders(folder: Path, *, to_benchmark: bool) -> tuple[Layout, Doubt | N
     held_out = [match_names(_read_classes(_undoubled(each), layout.notes), layout.train) for each in partners.values()]
     layout.test = held_out[0] if held_out else None
     layout.val = held_out[1] if list(partners) == ["test", "val"] else None
-    steps = place.relative_to(folder).parts
-    pattern = "".join(f"{'{split}' if partners and step == train.name else step}/" for step in steps) if train else ""
-    pattern = composed(pattern or "".join(f"{step}/" for step in steps)).replace("{split}/{split}", "{split}/*")
+    pattern = _levels_above_classes(folder, root, [place, *map(_undoubled, partners.values())])
+    layout.read_as = read_by_layout(pattern + "{class}")
     if train:
         used = (train, *list(partners.values())[:1])
         if unused := [other.name for other in subfolders(root) if other not in used and has_images(other)]:
@@ -46,6 +46,18 @@ def read_folders(folder: Path, *, to_benchmark: bool) -> tuple[Layout, Doubt | N
         expected = "Expected train/CLASS/*.jpg and test/CLASS/*.jpg, just CLASS/*.jpg, a table of labels, or a layout."
         return Layout(folder), Doubt(f"It holds no class folders with images. {expected}", True)
     return layout, find_doubt(layout, place, pattern, to_benchmark=to_benchmark)
+
+
+def _levels_above_classes(folder: Path, root: Path, places: list[Path]) -> str:
+    """As a `layout` would write them. `places` hold the classes of each split."""
+    if len(places) == 1:
+        levels = list(places[0].relative_to(folder).parts)
+    elif set(places) == set(_filled(root)):
+        levels = [*root.relative_to(folder).parts, "{split}"]
+    else:
+        splits = ",".join(place.relative_to(root).as_posix() for place in places)
+        levels = [*root.relative_to(folder).parts, f"{{split:{splits}}}"]
+    return composed("".join(f"{level}/" for level in levels))
 
 
 def _split_folders(folder: Path) -> tuple[Path | None, dict[str, Path]]:

@@ -47,6 +47,8 @@ def training_classes(
         with tempfile.TemporaryDirectory(prefix="acmap-") as scratch:
             yield _spooled(images, Path(scratch), skip_bad_images)
         return
+    if not isinstance(images, str | PathLike):
+        raise UserError("A lesson is one folder of class folders, or a mapping from each class's name to its images.")
     path = Path(images).expanduser()
     require_folder_or_archive(path)
     with as_folder(path) as folder:

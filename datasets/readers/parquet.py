@@ -20,10 +20,20 @@ def _open(file: Path) -> Any:
 
 def image_columns(file: Path) -> list[str]:
     try:
-        fields = _open(file).schema_arrow
+        return [name for name, cell in _first_images(_open(file)).items() if not _is_path(cell)]
     except (OSError, ValueError) as error:
         raise UserError(f"Cannot read the table {file} ({describe(error)}).") from None
-    return [field.name for field in fields if "binary" in str(field.type)]
+
+
+def _first_images(table: Any) -> dict[str, Any]:
+    columns = [field.name for field in table.schema_arrow if "binary" in str(field.type)]
+    first = next(table.iter_batches(1, columns=columns, use_threads=False), None) if columns else None
+    return first.to_pylist()[0] if first else dict.fromkeys(columns)
+
+
+def _is_path(cell: Any) -> bool:
+    """Hugging Face's image holds either bytes or a path."""
+    return isinstance(cell, dict) and not cell.get("bytes") and bool(cell.get("path"))
 
 
 def text_rows(file: Path) -> list[list[str]]:
@@ -41,6 +51,8 @@ def text_rows(file: Path) -> list[list[str]]:
     for name, values in table.read(columns).to_pydict().items():
         named = dict(enumerate(about.get(name, {}).get("names", [])))
         texts.append([name, *("" if value in (None, -1) else str(named.get(value, value)).strip() for value in values)])
+    for name in (name for name, cell in _first_images(table).items() if _is_path(cell)):
+        texts.append([name, *((cell or {}).get("path") or "" for cell in table.read([name]).column(0).to_pylist())])
     return [list(row) for row in zip(*texts, strict=True)]
 
 

@@ -3,29 +3,45 @@
 import re
 from pathlib import Path
 
+from acmap.datasets.images import ReadAs
 from acmap.datasets.readers.arrangement import Entry, Layout
 from acmap.datasets.readers.names import split_named
 from acmap.datasets.readers.walking import has_images, subfolders, walk_images
 from acmap.support.errors import UserError
 from acmap.support.names import composed
 
-_PIECES = {"{class}": "(?P<label>[^/]+)", "{split}": "(?P<split>[^/]+?)", "**/": "(?:[^/]+/)*", "*": "[^/]*"}
-_PIECE = re.compile(r"(\{[^{}/]*\}|\*\*/|\*+)")
+_PIECES = {
+    "{class}": "(?P<label>[^/]+)",
+    "{class**}": "(?P<label>.+)",  # all levels down to the image
+    "{split}": "(?P<split>[^/]+?)",
+    "**/": "(?:[^/]+/)*",
+    "*": "[^/]*",
+}
+_PIECE = re.compile(r"(\{[^{}]*\}|\*\*/|\*+)")
 _MOST_WILDCARDS = 8
+_HOW = "write {class} once, {split} at most once, and * for other levels, as in */{split}/{class}"
 
 
 def compile_layout(layout: str) -> re.Pattern[str]:
     """Images may lie at any depth below the last level. That level may also match their names: `{class}_*`."""
     text = composed(layout).replace("\\", "/").strip().removeprefix("./").strip("/")
     pieces = _PIECE.split(text)
-    wildcards = ["*" if set(piece) == {"*"} else piece for piece in pieces[1::2]]
-    if set(wildcards) - _PIECES.keys() or wildcards.count("{class}") != 1 or wildcards.count("{split}") > 1:
-        raise ValueError("write {class} once, {split} at most once, and * for other levels, as in */{split}/{class}")
-    if len(wildcards) > _MOST_WILDCARDS:
+    if len(pieces[1::2]) > _MOST_WILDCARDS:
         raise ValueError(f"write at most {_MOST_WILDCARDS} wildcards")
-    pieces[::2], pieces[1::2] = map(re.escape, pieces[::2]), (_PIECES[piece] for piece in wildcards)
+    pieces[::2], pieces[1::2] = map(re.escape, pieces[::2]), map(_expression, pieces[1::2])
+    expression = "".join(pieces)
+    if expression.count("(?P<label>") != 1 or expression.count("(?P<split>") > 1:
+        raise ValueError(_HOW)
     below = "(?:/(?P<rest>.+))" + ("" if text.endswith("}") else "?")
-    return re.compile("".join(pieces) + below, re.IGNORECASE | re.DOTALL)
+    return re.compile(expression + below, re.IGNORECASE | re.DOTALL)
+
+
+def _expression(piece: str) -> str:
+    if piece.startswith("{split:"):  # just these folders, as in {split:Train,val}
+        return f"(?P<split>{'|'.join(map(re.escape, piece[len('{split:') : -1].split(',')))})"
+    if (piece := "*" if set(piece) == {"*"} else piece) not in _PIECES:
+        raise ValueError(_HOW)
+    return _PIECES[piece]
 
 
 def read_pattern(folder: Path, layout: str) -> Layout:
@@ -36,18 +52,23 @@ def read_pattern(folder: Path, layout: str) -> Layout:
     matches = max((_matches(pattern, root, files) for root in roots), key=_fit)
     entries: list[Entry] = []
     for file, match in matches.items():
-        if split := split_named(match["split"]) if "split" in pattern.groupindex else "train":
-            entries.append((split, match["label"], file))
+        if split_named(mark := match.groupdict().get("split", "train")):
+            entries.append((mark, match["label"], file))
     if not entries:
         example = f" Its images are like {composed(str(files[0].relative_to(folder)))}." if files else ""
         splits = " A {split} is a name with train, val or test in it." * bool(matches)
         raise UserError(f"The layout {layout!r} fits no image in {folder}.{example}{splits}")
     found = Layout.of(folder, entries, [])
+    found.read_as = read_by_layout(layout)
     if unused := sorted(set(files) - {file for _, _, file in entries}):
         found.notes.append(
             f"{len(unused)} image(s) do not fit the layout and are not used: {found.show(unused[0])}, …."
         )
     return found
+
+
+def read_by_layout(layout: str) -> ReadAs:
+    return ReadAs(f"the folders, as {layout}", "the folders", {"layout": layout})
 
 
 def _matches(pattern: re.Pattern[str], root: Path, files: list[Path]) -> dict[Path, re.Match[str]]:

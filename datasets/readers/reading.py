@@ -1,15 +1,29 @@
 """The settings that the readers take."""
 
-from typing import Annotated, Any, Literal
+import shlex
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, field_validator
+from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from acmap.datasets.readers.patterns import compile_layout
 from acmap.support.documents import Added, Typed
+from acmap.support.names import show_value
 
 
 def _as_tuple(value: Any) -> Any:
-    return (value,) if isinstance(value, str) else value
+    values = value if isinstance(value, list | tuple) else [value]
+    return [str(each) if isinstance(each, bool) else each for each in values]
+
+
+Texts = Annotated[tuple[str, ...], BeforeValidator(_as_tuple)]
+# The settings that say where a dataset's images, labels and split are. Its fingerprint stands for them in a run's name.
+WHERE_KEYS = {"from_copy", "layout", "labels", "label_column", "split_column", "test_values", "val_values"}
+
+
+def as_flags(settings: Mapping[str, Any]) -> str:
+    """As they are typed in a shell."""
+    return " ".join(f"--set {shlex.quote(f'{key}={show_value(value)}')}" for key, value in settings.items())
 
 
 class Reading(Typed):
@@ -20,8 +34,11 @@ class Reading(Typed):
     skip_bad_images: bool = False
     from_copy: Annotated[str | None, Added()] = None  # where a built-in dataset is read from
     layout: Annotated[str | None, Added()] = None
-    labels: Annotated[tuple[str, ...] | None, BeforeValidator(_as_tuple), Added()] = None
+    labels: Annotated[Texts | None, Added()] = None
     label_column: Annotated[str | None, Added()] = None
+    split_column: Annotated[str | None, Added()] = None
+    test_values: Annotated[Texts | None, Added()] = None  # in that column
+    val_values: Annotated[Texts | None, Added()] = None
     evaluate_on: Annotated[Literal["test", "val"], Added(was="test")] = "test"
     val_share: Annotated[float, Added(was=0.2)] = Field(0.2, gt=0, lt=1)
 
@@ -29,3 +46,9 @@ class Reading(Typed):
     @classmethod
     def _compiles(cls, layout: str | None) -> str | None:
         return layout if layout is None or compile_layout(layout) else None
+
+    @model_validator(mode="after")
+    def _values_have_a_column(self) -> Self:
+        if (self.test_values or self.val_values) and not self.split_column:
+            raise ValueError("test_values and val_values need split_column")
+        return self

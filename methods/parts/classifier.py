@@ -7,7 +7,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from acmap.engine.learner import Backbone, Learner, Vit
+from acmap.engine.task import Task
+from acmap.engine.workbench import Workbench
 from acmap.methods.parts.heads import cosines
+
+_LONE_CLASS_LEAD = 10  # in logits, for its typical image
 
 
 class Classifier(nn.Module):
@@ -32,6 +36,17 @@ class Classifier(nn.Module):
             return cosines(features, self.weight)
         return functional.linear(features, self.weight, self.bias)
 
+    @torch.no_grad()
+    def fit_lone_class(self, features: Tensor) -> None:
+        """A lesson of one class trains no row. Let the last one win for features as near to their mean as these are."""
+        assert self.bias is not None
+        direction = functional.normalize(features.mean(0), dim=0)
+        nearness = features @ direction
+        spread = torch.maximum(nearness.mean() - nearness.min(), 0.01 * nearness.mean())
+        to_beat = self(features)[:, :-1].max() if len(self.weight) > 1 else 0
+        self.weight[-1] = _LONE_CLASS_LEAD * direction / spread
+        self.bias[-1] = to_beat - _LONE_CLASS_LEAD * (nearness.min() / spread - 0.1)
+
     def local_loss(self, features: Tensor, labels: Tensor, scale: float = 1, margin: float = 0) -> Tensor:
         """Cross-entropy over the newest task's classes alone."""
         logits = self(features)[:, -self.task_sizes[-1] :]
@@ -42,6 +57,12 @@ class Classifier(nn.Module):
     @property
     def task_of_class(self) -> Tensor:
         return torch.repeat_interleave(torch.tensor(self.task_sizes))
+
+
+def rescue_lone_class(bench: Workbench, task: Task, learner: Any) -> None:
+    """In a lasting model alone: in a benchmark the method stays as its authors have it."""
+    if task.classes == 1 and bench.task_count is None:
+        learner.head.fit_lone_class(bench.encode(task.images, learner))
 
 
 class TunedBackbone(Learner):

@@ -13,7 +13,7 @@ from acmap.engine.learner import Learner, Vit
 from acmap.engine.settings import Schedule
 from acmap.engine.task import Inputs, Task
 from acmap.methods.base import Method
-from acmap.methods.parts.classifier import Classifier
+from acmap.methods.parts.classifier import Classifier, rescue_lone_class
 from acmap.support.documents import Typed
 from acmap.support.errors import UserError
 from acmap.support.terminal import say_once
@@ -81,6 +81,7 @@ class PromptMethod(Method):
             raise UserError(f"{self.title} has prompts for {self.task_count()} tasks. Begin with a larger max_tasks.")
         self.learner.begin(task)
         self.bench.fit(task, self.learner, self.settings)
+        rescue_lone_class(self.bench, task, self.learner)
 
     def score(self, images: Inputs) -> Tensor:
         scores: Tensor = self.learner.head(self.bench.encode(images, self.learner))

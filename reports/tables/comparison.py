@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from acmap.benchmarks.results import Result
+from acmap.engine.settings import Recipe
 from acmap.reports import published
 from acmap.reports.pivot import Cell, Column, Grid
 from acmap.reports.summary import Summary, number
@@ -95,7 +96,10 @@ def plus_ablation_table(grid: Grid) -> Table:
         variants = [
             row for row, cell in column.cells.items() if cell.run.method.name == "acmap-plus" and not cell.run.grids
         ]
-        comparisons += [(column, row, variants[0]) for row in variants]
+        whole = [row for row in variants if column.cells[row].run.method.changed.keys() <= Recipe.model_fields.keys()]
+        nearest = min(whole, key=lambda row: len(column.cells[row].run.method.changed), default=None)
+        if reference := column.chosen_reference if column.chosen_reference in variants else nearest:
+            comparisons += [(column, row, reference) for row in variants]
     return _differences("ablation-acmap-plus", "The share of each step of {}", comparisons)
 
 
@@ -150,15 +154,16 @@ def published_table(grid: Grid) -> Table:
                 mean, figure = cell.summary(measure).mean, getattr(printed, measure)
                 gap = None if mean is None else mean - figure
                 figures |= {f"{measure}_measured": mean, f"{measure}_published": figure, f"{measure}_difference": gap}
-            is_doubtful = run.caption == published.DOUBTFUL_CAPTION
             about = {"seeds": len(cell.results), "source": printed.source, "departures": run.method.departures}
             shown = {
-                "_table": printed.table + " †" * is_doubtful,
+                "_table": f"{printed.table} †" if printed.note else printed.table,
                 "_seeds": seed_count(cell),
                 "_title": run.method.title,
             }
             records.append(_record(column, row, published_table=printed.table, **figures, **about, **shown))
-            notes[f"{printed.table} table: {printed.source}."] = notes[published.DOUBT * is_doubtful] = None
+            notes[f"{printed.table} table: {printed.source}."] = None
+            if printed.note:
+                notes[f"† {printed.note}"] = None
     notes |= dict.fromkeys(
         f"{r['_title']}, unlike its authors' code: {r['departures']}" for r in records if r["departures"]
     )

@@ -44,6 +44,7 @@ def tuning_table(grid: Grid, *, validation: bool) -> Table:
         edges = [f"{search.name} ({', '.join(search.edges)}) on {search.place}" for search in found if search.edges]
         notes = [
             f"Accuracy on validation images. Bold is a method's best {FINAL}, which best.toml holds.",
+            *(search.caveat for search in found),
             f"The best lies at the grid's edge, so a wider one may do better, for {'; '.join(edges)}." * bool(edges),
         ]
     else:

@@ -16,6 +16,7 @@ from acmap.benchmarks.results import Result
 from acmap.benchmarks.suite import Suite, build_suite, load_suite, narrow, suite_path
 from acmap.datasets.catalogue import data_folder
 from acmap.reports.results import Results
+from acmap.support.arguments import checked_arguments
 from acmap.support.errors import UserError, bullet_list
 from acmap.support.files import anchored
 from acmap.support.terminal import log
@@ -31,6 +32,7 @@ AnySuite = Place | Mapping[str, Any] | Suite
 AnyCluster = Literal["local", "slurm"] | Place | Mapping[str, Any] | Cluster | None
 
 
+@checked_arguments
 def run(
     method: "str | type[Method]",
     dataset: Place,
@@ -62,6 +64,7 @@ def run(
     raise outcome.error if isinstance(outcome.error, Exception) else RuntimeError(outcome.detail)
 
 
+@checked_arguments
 def sweep(
     suite: AnySuite,
     *,
@@ -77,7 +80,7 @@ def sweep(
     """Run what is not finished of a suite, and give its results. `out` is by default out/SUITE.
 
     `suite` is a name, a file, or a mapping of the same keys, whose methods may be classes. `cluster` is "slurm", a
-    cluster file, or a mapping of its keys. There, `report` adds a job that builds the report when the others end.
+    cluster file, or a mapping of its keys. `report` builds the report; on SLURM, in a job that follows the others.
     A run that fails is warned of and listed in `Results.missing`; it does not stop the others.
     """
     chosen, folder, request = read_request(suite, out, cluster)
@@ -91,9 +94,13 @@ def sweep(
     )
     if outcome.unfinished and (wait or not request):
         log.warning("%d did not finish:%s", len(outcome.unfinished), bullet_list(list(map(str, outcome.unfinished))))
-    return Results([folder], plan.items, outcome)
+    results = Results([folder], plan.items, outcome)
+    if report and not request:
+        results.report()
+    return results
 
 
+@checked_arguments
 def dry_run(
     suite: AnySuite,
     *,
@@ -112,10 +119,11 @@ def dry_run(
     return forecast(plan, folder, request)
 
 
+@checked_arguments
 def load_results(*folders: Place, all_versions: bool = False) -> Results:
     """The results in the output folders of runs and sweeps."""
-    if not folders:
-        raise UserError("Give the output folder of a run or a sweep.")
+    if not folders or not all(isinstance(folder, str | PathLike) for folder in folders):
+        raise UserError("Give the output folder of a run or a sweep, or several as separate arguments.")
     return Results([Folder.existing(Path(folder)) for folder in folders], all_versions=all_versions)
 
 

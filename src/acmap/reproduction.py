@@ -19,6 +19,7 @@ from acmap.benchmarks.results import Result, Run
 from acmap.benchmarks.speeds import Speeds, machine_speeds
 from acmap.benchmarks.suite import BUILT_IN_SUITES, DatasetEntry, Suite, load_suite, narrow
 from acmap.datasets.catalogue import CATALOGUE
+from acmap.datasets.readers.reading import WHERE_KEYS
 from acmap.datasets.sources import source_folder
 from acmap.datasets.splits import Split
 from acmap.engine.settings import DEFAULT_SEED, Encoding, Machine
@@ -26,12 +27,13 @@ from acmap.methods import paper
 from acmap.reports.naming import grouped
 from acmap.reports.published import published_curve, published_figures
 from acmap.reports.verdicts import Verdict, cell_name, judge_final, judge_first_tasks
+from acmap.support.arguments import checked_arguments
 from acmap.support.documents import read_stored, take
 from acmap.support.errors import UserError, bullet_list
 from acmap.support.terminal import log
 
 _MOST_FIRST_TASKS = 3
-_MAY_BE_SET = {"precision", "labels", "label_column", "layout", *Machine.model_fields}
+_MAY_BE_SET = {"precision", *WHERE_KEYS, *Machine.model_fields}
 
 
 @dataclass
@@ -73,6 +75,7 @@ def _lines(verdict: Verdict) -> list[str]:
     ]
 
 
+@checked_arguments
 def reproduce(
     budget: str,
     *,

@@ -182,8 +182,8 @@ def _executor(folder: Folder, cluster: Cluster, name: str, *, gpu: bool, after: 
         "dependency": f"afterany:{':'.join(after)}" if after else None,
         "setup": cluster.setup,
         "additional_parameters": {key: value for key, value in extra.items() if gpu or "gpu" not in key},
-        # Since SLURM 22.05, srun does not inherit the job's CPU count.
-        "srun_args": [f"--cpus-per-task={cluster.cpus}"],
+        # Since SLURM 22.05, srun does not inherit the job's CPU count. It does inherit a site's --export=NONE.
+        "srun_args": [f"--cpus-per-task={cluster.cpus}", "--export=ALL"],
     }
     python = f"{'' if cluster.use_srun else 'exec '}{shlex.quote(sys.executable)} -P"
     with _without_needing_srun():

@@ -46,7 +46,7 @@ def fetch(names: Names, data_dir: options.DataDir = None) -> None:
 def verify(names: Names, data_dir: options.DataDir = None, assignments: options.Assignments = None) -> None:
     """Read every image, and show the classes, their counts and every problem."""
     from acmap.datasets.catalogue import data_folder
-    from acmap.datasets.readers.reading import Reading
+    from acmap.datasets.readers.reading import Reading, as_flags
     from acmap.datasets.sources import inspect_source, resolve_source, split_copy
     from acmap.support.documents import validate
 
@@ -65,6 +65,9 @@ def verify(names: Names, data_dir: options.DataDir = None, assignments: options.
         if dataset.copy_checked:
             standard = f" It is a copy with the standard {', '.join(dataset.copy_checked)}."
         print("{}: {:,} classes, {:,} training and {:,} test images.{}".format(dataset.name, *dataset.counts, standard))
+        print(f"The classes are from {dataset.read_as.classes}, and the split is from {dataset.read_as.split}.")
+        if dataset.read_as.settings:
+            print(f"To pin this reading: {as_flags(dataset.read_as.settings)}")
         for note in dataset.notes:
             print(f"Note: {note}")
         problems += [f"{dataset.name}: {problem}" for problem in found]

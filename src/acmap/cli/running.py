@@ -122,7 +122,7 @@ def sweep(
         options.print_json(asdict(planned)) if as_json else print(planned)
         return
     with redirect_stdout(sys.stderr), interruptible(" SLURM jobs run on." if request else ""):
-        results = api.sweep(chosen, wait=wait, report=not no_report, **asked)
+        results = api.sweep(chosen, wait=wait, report=bool(request) and not no_report, **asked)
     _conclude(results, detached=bool(request and not wait), report=not no_report, as_json=as_json)
 
 

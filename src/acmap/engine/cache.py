@@ -29,33 +29,41 @@ class Cache:
         self._shelves = lru_cache(4096)(Shelf)
         self._writes = True
         self._room = 0.0  # for writing before the folder is measured again
-        self.salt = ""  # Files made under another are not read,
-        self.borrowed_salts: list[str] = []  # except these, for work whose cost nobody is charged.
+        self.salt = ""  # Files made under another are not read.
+        self._machine = ""
+        self.other_machines: set[str] = set()  # that made work which the present run has used
         self.bytes_in_memory = 0
         self.spent_passes = 0  # on what it could not answer
 
+    def begin_run(self, machine: str, salt: str) -> None:
+        """Work is charged at the time that it took, so each unit notes the machine that made it."""
+        self._machine, self.salt, self.other_machines = machine, salt, set()
+
     def get(self, kind: str, key: str, shelf: str | None = None) -> Unit | None:
         """`shelf` names a file that the unit shares with others. With "", the unit stays in memory."""
+        unit = self._find(kind, key, shelf)
+        if unit and unit.machine != self._machine:
+            self.other_machines.add(unit.machine)
+        return unit
+
+    def _find(self, kind: str, key: str, shelf: str | None) -> Unit | None:
         if unit := self._units.get((kind, key)):
             self._units.move_to_end((kind, key))
             return unit
         if not self._folder or shelf == "":
             return None
         try:
-            for salt in self.borrowed_salts:
-                if borrowed := self._shelf(self._folder, kind, shelf or key, salt).read(key):
-                    return borrowed
-            unit = self._shelf(self._folder, kind, shelf or key, self.salt).read(key)
+            unit = self._shelf(self._folder, kind, shelf or key).read(key)
         except DamagedFileError as error:
             log.warning("%s; computing it again.", error)
         return self._hold(kind, key, unit) if unit else None
 
     def put(self, kind: str, key: str, unit: Unit, shelf: str | None = None) -> None:
-        self._hold(kind, key, unit)
+        unit = self._hold(kind, key, unit._replace(machine=self._machine))
         if not (self._folder and self._writes) or shelf == "":
             return
         try:
-            self._shelf(self._folder, kind, shelf or key, self.salt).add(key, unit)
+            self._shelf(self._folder, kind, shelf or key).add(key, unit)
             self._room -= unit.size + 200
             if self._room < 0:
                 self._trim(self._folder)
@@ -83,8 +91,8 @@ class Cache:
                     stack.enter_context(FileLock(self._folder / "locks" / f"{key}.lock"))
             yield
 
-    def _shelf(self, folder: Path, kind: str, name: str, salt: str) -> Shelf:
-        return self._shelves(unit_path(folder, kind, digest(salt, name)))
+    def _shelf(self, folder: Path, kind: str, name: str) -> Shelf:
+        return self._shelves(unit_path(folder, kind, digest(self.salt, name)))
 
     def _trim(self, folder: Path) -> None:
         room = shutil.disk_usage(folder).free + sum(file.size for file in cached_files(folder))

@@ -98,7 +98,8 @@ def checked_engine(weights: Weights, encoding: Encoding, machine: Machine) -> En
             notes.append(f"The {path} path failed its check on {device} ({problem}).")
             continue
         if notes:
-            engine.notes = [*notes, f"The {path} path is used."]
-            log.warning("%s", " ".join(engine.notes))
+            notes.append(f"The {path} path is used.")
+            engine.notes = [*engine.notes, *notes]
+            log.warning("%s", " ".join(notes))
         return engine
     raise DeviceError(f"{' '.join(notes)} `acmap doctor` tells more.")

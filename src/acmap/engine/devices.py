@@ -1,5 +1,7 @@
 """Choosing a device and what suits it."""
 
+import ctypes
+import gc
 import logging
 import os
 import platform
@@ -134,6 +136,13 @@ def pixel_memory(sharing: int = 1) -> float:
         if (megabytes := os.environ.get(variable, "")).isdecimal() and int(megabytes):
             memory = min(memory, int(megabytes) * count * 2**20)
     return min(_MAX_PIXEL_BYTES, memory / sharing / 4)
+
+
+def release_memory() -> None:
+    """Give freed memory back to the system, where the C library would keep it."""
+    gc.collect()
+    with suppress(AttributeError):  # Only glibc has it.
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def take_peak_memory(device: torch.device, host_cache_bytes: int) -> int:

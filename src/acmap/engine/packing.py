@@ -68,6 +68,17 @@ def _build(part: Any, tensors: Mapping[str, Tensor], adapters: dict[str, Adapter
     return part
 
 
+def images_in(outline: Any) -> int:
+    match outline:
+        case {"images": samples}:
+            return len(samples)
+        case dict():
+            return images_in(list(outline.values()))
+        case list():
+            return sum(map(images_in, outline))
+    return 0
+
+
 def stored_numbers(state: Mapping[str, Any]) -> int:
     return sum(tensor.numel() for tensor in pack(state, with_images=True)[1].values())
 

@@ -76,6 +76,7 @@ class Backend(Protocol):
     class_position: Tensor
     device: torch.device
     precision: str
+    kernels: str = "plain"
     losses: Sequence[float] = ()  # of each epoch of the last training
     warm_up_seconds: float = 0  # spent so far on compiling and the like, which is no method's cost
     notes: Sequence[str] = ()  # what a result should record about the engine

@@ -27,6 +27,7 @@ class Machine(Typed):
     device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:[0-9]+)?)$")
     workers: int | None = Field(None, ge=0, le=256)
     compile: bool | None = None
+    kernels: Annotated[Literal["auto", "packed", "plain"], Added(was="auto")] = "auto"
     cache_gb: float = Field(20, ge=0)
     pixels_gb: Annotated[float | None, Added()] = Field(None, ge=0)
     jobs_per_device: Annotated[int, Added(was=1)] = Field(1, ge=1, le=64)

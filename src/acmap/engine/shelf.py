@@ -14,7 +14,7 @@ from torch import Tensor
 from acmap.support.tensor_files import DamagedFileError, without_sharing
 
 _HEADER = struct.Struct("<20sQI")  # the key, and the length and checksum of what follows
-_COST = struct.Struct("<dqq")
+_COST = struct.Struct("<dqq160s")  # and the machine
 
 
 class Cost(NamedTuple):
@@ -26,6 +26,7 @@ class Cost(NamedTuple):
 class Unit(NamedTuple):
     tensors: dict[str, Tensor]
     cost: Cost
+    machine: str = ""  # that made it
 
     @property
     def size(self) -> int:
@@ -55,10 +56,13 @@ class Shelf:
             raise DamagedFileError(f"{self._path} does not match its checksum")
         with suppress(OSError):
             os.utime(self._path)
-        return Unit(safetensors.torch.load(body[_COST.size :]), Cost(*_COST.unpack_from(body)))
+        *cost, machine = _COST.unpack_from(body)
+        return Unit(
+            safetensors.torch.load(body[_COST.size :]), Cost(*cost), machine.rstrip(b"\0").decode(errors="ignore")
+        )
 
     def add(self, key: str, unit: Unit) -> None:
-        body = _COST.pack(*unit.cost) + safetensors.torch.save(without_sharing(unit.tensors))
+        body = _COST.pack(*unit.cost, unit.machine.encode()) + safetensors.torch.save(without_sharing(unit.tensors))
         self._path.parent.mkdir(parents=True, exist_ok=True)
         with self._path.open("ab+") as file:
             fcntl.flock(file, fcntl.LOCK_EX)

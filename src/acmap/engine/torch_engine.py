@@ -30,6 +30,7 @@ from acmap.engine.task import Inputs, Task
 from acmap.engine.training import Batches, RecipeLearner, TrainingHead, run_epochs, training_orders
 from acmap.engine.uncounted import own_pass
 from acmap.engine.warm_up import WarmUp
+from acmap.support.errors import UserError
 from acmap.support.files import digest
 
 # Tokens in an inference batch: a CPU is fastest while activations fit its caches, a GPU when it is kept full.
@@ -46,6 +47,7 @@ class Engine(Backend):
         self.compiled = on_gpu if machine.compile is None else machine.compile
         self.identity = digest(MATHS_VERSION, fingerprint, {**dict(encoding), "precision": self.precision})
         self.vit = vit.to(self.device).eval().requires_grad_(False)
+        self.notes = list(getattr(vit, "assumptions", []))
         self.width, self.depth = vit.embed_dim, len(vit.blocks)
         positioned = vit.cls_token is not None and vit.pos_embed is not None and not vit.no_embed_class
         self.class_position = vit.pos_embed[0, 0] if positioned else torch.zeros(self.width, device=self.device)
@@ -57,7 +59,15 @@ class Engine(Backend):
         memory = devices.pixel_memory() if machine.pixels_gb is None else machine.pixels_gb * 1e9
         self._feeder = Feeder(self.framing, self.device, workers, resize_on_device=on_gpu, memory_bytes=memory)
         dtype = torch.bfloat16 if self.precision == "bf16" else torch.float32
-        self.packed = self.device.type == "cpu" and not self.compiled and frozen.packing_pays(self.width, dtype)
+        can_pack = self.device.type == "cpu" and not self.compiled
+        if machine.kernels == "packed" and not can_pack:
+            raise UserError("kernels=packed is for a CPU, without compiling.")
+        self.packed = (
+            can_pack and frozen.packing_pays(self.width, dtype)
+            if machine.kernels == "auto"
+            else machine.kernels == "packed"
+        )
+        self.kernels = "packed" if self.packed else "compiled" if self.compiled else "plain"
         self._frozen = frozen.freeze(self.vit, dtype, pack=self.packed)
         self._networks: dict[Form | None, Network] = {}
         self._on_device: dict[str, dict[str, Tensor]] = {}

@@ -140,7 +140,7 @@ class Workbench:
             units = [self._cache.get("means", key, shelf) for key in keys]
             missing = [position for position, unit in enumerate(units) if unit is None]
             encoded = self._feature_units(task.images, [adapters[position] for position in missing], keep=False)
-            for position, (tensors, cost) in zip(missing, encoded, strict=True):
+            for position, (tensors, cost, _) in zip(missing, encoded, strict=True):
                 units[position] = unit = Unit({"means": task.means(tensors["features"])}, cost)
                 self._cache.put("means", keys[position], unit, shelf)
             return self._stacked("means", task.images, adapters, [unit for unit in units if unit])

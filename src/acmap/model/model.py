@@ -31,6 +31,7 @@ from acmap.methods.paper import PAPER_BACKBONE
 from acmap.methods.registry import Registered, find_method, source_of
 from acmap.methods.settings import PROTOCOL, Dealer, Dealt, Recipient
 from acmap.model.storage import DESCRIPTION, Description, read_description, read_state, write_model
+from acmap.support.arguments import checked_arguments
 from acmap.support.documents import Typed, added_fields, take
 from acmap.support.errors import UserError, describe
 from acmap.support.files import writing_in
@@ -47,6 +48,9 @@ class _Labels(Typed):
     layout: Any = None
     labels: Any = None
     label_column: Any = None
+    split_column: Any = None
+    test_values: Any = None
+    val_values: Any = None
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,7 @@ class Model:
     if its weights have moved, and `method` if that is a class in your own file.
     """
 
+    @checked_arguments
     def __init__(
         self,
         folder: str | PathLike[str],
@@ -105,6 +110,7 @@ class Model:
         """In the order learned."""
         return [name for task in (self._stored.tasks if self._stored else []) for name in task]
 
+    @checked_arguments
     def learn(
         self, images: str | PathLike[str] | Mapping[str, Pictures], *, skip_bad_images: bool = False
     ) -> list[str]:
@@ -138,6 +144,7 @@ class Model:
                 self._method = method
         return data.classes
 
+    @checked_arguments
     def predict(self, images: Pictures, *, top_k: int = 1, skip_bad_images: bool = False) -> Iterator[Prediction]:
         """One prediction for each image, lazily. Unreadable images are named in an error after the last of them.
 
@@ -187,6 +194,8 @@ class Model:
                 f"{weights.name} holds other weights than those that {self._folder} was taught with "
                 f"({self._stored.backbone}). Give the original ones with --backbone."
             )
+        if self._stored:  # Its features must stay those that it was taught with.
+            weights = weights.model_copy(update={"config": weights.config | {"is_in_use": True}})
         return checked_engine(weights, self._encoding, self._machine)
 
     @cached_property
@@ -240,7 +249,7 @@ class Model:
     def _describe(self, tasks: list[list[str]]) -> Description:
         return Description(
             method=self._kind.name,
-            method_is_file=self._kind.source != self._kind.name,
+            method_is_file=self._kind.source != self._kind.name and not self._kind.is_built_in,
             method_code=self._kind.code,
             backbone=self._weights.name,
             backbone_fingerprint=self._weights.fingerprint,

@@ -4,7 +4,7 @@ import difflib
 import json
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from acmap.support.errors import UserError
@@ -18,6 +18,10 @@ def squash(name: str) -> str:
 def composed(name: str) -> str:
     """The NFC form of a file name, with bytes that are not UTF-8 made printable."""
     return unicodedata.normalize("NFC", name.encode(errors="surrogateescape").decode(errors="backslashreplace"))
+
+
+def some_of(names: Sequence[str], most: int = 12) -> str:
+    return ", ".join([*names[:most], "…"] if len(names) > most else names)
 
 
 def show_value(value: Any) -> str:

@@ -2,7 +2,6 @@
 
 import ast
 import hashlib
-import logging
 import sys
 import sysconfig
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +15,6 @@ from types import CodeType, ModuleType
 from acmap.support.errors import UserError, describe
 from acmap.support.files import digest
 from acmap.support.process import STARTED
-from acmap.support.terminal import say_once
 
 MODULE_PREFIX = "_acmap_user_"
 _by_path: dict[Path, "UserFile"] = {}
@@ -171,9 +169,6 @@ class UserFile(MetaPathFinder):
             return None
         if spec.origin:
             file = self._files[name] = Path(spec.origin)
-            if self.digest and file not in self._sources:
-                message = f"{file} is imported by a computed name, so editing it does not rename the method's runs."
-                say_once(logging.WARNING, message)
             spec.loader = _Loader(name, spec.origin, self._sources.setdefault(file, file.read_bytes()))
         self._private[name] = self.module  # a place-holder, until the file is no longer active
         return spec

@@ -1,5 +1,9 @@
 """Building a frozen timm ViT from weights, at any image size that fits its patches."""
 
+import json
+import logging
+from collections.abc import Iterator
+from os import PathLike
 from typing import Any
 
 import timm
@@ -11,35 +15,42 @@ import acmap.engine.adapters.bottleneck  # noqa: F401 (so that PeftModel.from_pr
 from acmap.engine.backbone.checkpoints import read_state
 from acmap.engine.backbone.conversion import from_transformers
 from acmap.engine.backbone.weights import Weights, find_weights
+from acmap.support.arguments import checked_arguments
 from acmap.support.errors import UserError, describe
-from acmap.support.terminal import log
+from acmap.support.terminal import say_once
 
-_UNUSED = ("head.", "decoder_", "mask_token")  # a classifier, and what only pretraining needs
 _USUAL_HEADS = {192: 3, 384: 6, 768: 12, 1024: 16, 1280: 16}
 
 
-def load_backbone(name: str, image_size: int = 224) -> VisionTransformer:
+@checked_arguments
+def load_backbone(name: str | PathLike[str], image_size: int = 224) -> VisionTransformer:
     """The frozen timm ViT that acmap uses for this name or path. Calling it gives the features."""
-    return build_backbone(find_weights(name), image_size)
+    return build_backbone(find_weights(str(name)), image_size)
 
 
 def build_backbone(weights: Weights, image_size: int) -> VisionTransformer:
     try:
         state, shown = read_state(weights.path)
-        config = shown or weights.config
+        config = weights.config | shown
         _check_size(state, image_size)
+        if "register_tokens" in state:
+            state.setdefault("mask_token", torch.empty(0))  # By this timm knows DINOv2's layout.
         with torch.device("meta"):
             vit = _empty_model(config, state, image_size)
         if "model_type" in config:
             state = from_transformers(state, vit.patch_embed.grid_size[0])
         else:
-            state = {name: w for name, w in checkpoint_filter_fn(state, vit).items() if not name.startswith(_UNUSED)}
+            state = checkpoint_filter_fn(state, vit)
         _check_names(vit, state)
         vit.load_state_dict({name: weight.float().clone() for name, weight in state.items()}, assign=True)
     except UserError as error:
         raise UserError(f"Cannot load the backbone {weights.name}: {error}") from None
+    except KeyError as error:
+        raise UserError(f"Cannot load {weights.name} as a plain ViT: it has no {error}.") from None
     except Exception as error:  # torch and timm each fail their own way on a state that is not quite a ViT's.
         raise UserError(f"Cannot load {weights.name} as a plain ViT ({describe(error)}).") from None
+    for assumption in vit.assumptions:
+        say_once(logging.WARNING, assumption)
     frozen: VisionTransformer = vit.eval().requires_grad_(False)
     return frozen
 
@@ -75,11 +86,11 @@ def _empty_model(config: dict[str, Any], state: dict[str, Tensor], image_size: i
     if name := config.get("timm_name") or config.get("architecture"):
         vit: Any = timm.create_model(name, **{**config.get("model_args", {}), **common})
         pixels = {**vit.pretrained_cfg, **config.get("pretrained_cfg", {})}
+        vit.assumptions = []
     else:
         shape = _transformers_shape(config) if "model_type" in config else _inferred_shape(config, state)
         vit = VisionTransformer(**common, **shape)
-        if "image_mean" not in config:
-            log.warning("The backbone states no pixel statistics, so `normalize` means mean 0.5 and deviation 0.5.")
+        vit.assumptions = list(_assumptions(config, shape["num_heads"]))
         pixels = {"mean": config.get("image_mean", 0.5), "std": config.get("image_std", 0.5)}
     plain = type(vit) is VisionTransformer and vit.global_pool in ("token", "avg")
     if not (plain and all(type(b) is Block and type(b.attn) is Attention for b in vit.blocks)) or any(
@@ -88,6 +99,15 @@ def _empty_model(config: dict[str, Any], state: dict[str, Tensor], image_size: i
         raise UserError("it is not a plain ViT whose feature is the class token or the mean of the patches.")
     vit.pretrained_cfg = pixels
     return vit
+
+
+def _assumptions(config: dict[str, Any], heads: int) -> Iterator[str]:
+    """What no file states. The user is warned, and each result records it."""
+    if not {"num_heads", "num_attention_heads"} & config.keys():
+        stated = json.dumps({"num_heads": heads})
+        yield f"The backbone is taken to have {heads} attention heads. State it in a config.json beside it: {stated}."
+    if "image_mean" not in config:
+        yield "The backbone states no pixel statistics, so `normalize` means mean 0.5 and deviation 0.5."
 
 
 def _transformers_shape(config: dict[str, Any]) -> dict[str, Any]:
@@ -115,8 +135,9 @@ def _inferred_shape(config: dict[str, Any], state: dict[str, Tensor]) -> dict[st
     heads = config.get("num_heads") or _USUAL_HEADS.get(width)
     if not heads:
         raise UserError('its number of heads is unknown. Put a config.json such as {"num_heads": 3} beside it.')
-    if "num_heads" not in config:
-        log.info("Taking the backbone to have %d attention heads, as is usual at width %d.", heads, width)
+    if config.get("is_moco") and width == 384 and not config.keys() & {"num_heads", "is_in_use"}:
+        raise UserError('MoCo v3 gives ViT-S 12 heads, and others 6. Put {"num_heads": 12} in a config.json beside it.')
+    registers = state.get("register_tokens", state.get("reg_token", torch.empty(1, 0))).shape[1]
     positions = state["pos_embed"].shape[1]
     return {
         "patch_size": patch,
@@ -126,5 +147,6 @@ def _inferred_shape(config: dict[str, Any], state: dict[str, Tensor]) -> dict[st
         "mlp_ratio": (len(state["blocks.0.mlp.fc1.weight"]) + 0.5) / width,
         "qkv_bias": "blocks.0.attn.qkv.bias" in state,
         "init_values": 1.0 if "blocks.0.ls1.gamma" in state else None,
-        "no_embed_class": round(positions**0.5) ** 2 == positions,
+        "no_embed_class": round(positions**0.5) ** 2 == positions or "register_tokens" in state,
+        "reg_tokens": registers,
     }

@@ -20,7 +20,13 @@ from acmap.support.terminal import log
 
 _FIRST_LAYERS = ("patch_embed.proj.weight", "embeddings.patch_embeddings.projection.weight")
 # Where a checkpoint holds several ViTs, the one that is meant for use, and the ones that are not.
-_PREFERRED, _AUXILIARY = ("teacher", "base_encoder", "encoder_q"), ("ema", "momentum", "optimizer")
+_PREFERRED, _AUXILIARY = ("teacher", "target_encoder", "base_encoder", "encoder_q"), ("ema", "momentum", "optimizer")
+_UNUSED = ("head.", "fc.", "decoder_", "masked_embed")  # a classifier, and what only pretraining needs
+_RENAMES = {
+    r"_(orig_mod|fsdp_wrapped_module|checkpoint_wrapped_module)\.": "",  # torch's wrappers
+    r"^blocks\.\d+\.(\d+)\.": r"blocks.\1.",  # DINOv2 trains its blocks in chunks
+    r"\.gamma_(\d)$": r".ls\1.gamma",  # DeiT III
+}.items()
 _NUMPY_SCALAR = np.float64(0).__reduce__()[0]
 # Plain records that training scripts save beside the weights.
 _HARMLESS: list[Any] = [
@@ -41,7 +47,14 @@ def read_state(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     except Exception as error:  # Any file can arrive here, and each reader fails its own way.
         raise UserError(_why_unreadable(path, error)) from None
     prefix = _prefix(list(weights))
-    return {name.removeprefix(prefix): weight for name, weight in weights.items() if name.startswith(prefix)}, {}
+    state = {_in_timms_words(name.removeprefix(prefix)): w for name, w in weights.items() if name.startswith(prefix)}
+    return {name: w for name, w in state.items() if not name.startswith(_UNUSED)}, {"is_moco": "base_encoder" in prefix}
+
+
+def _in_timms_words(name: str) -> str:
+    for pattern, replacement in _RENAMES:
+        name = re.sub(pattern, replacement, name)
+    return name
 
 
 def _load(path: Path) -> Any:
