@@ -157,7 +157,7 @@ class Folder:
 
 def epoch_checkpoints(checkpoint: Path) -> Path:
     """The folder for the trainings of the task after a run's checkpoint."""
-    return checkpoint.with_suffix(".epochs")
+    return checkpoint.parents[1] / "epochs" / checkpoint.stem
 
 
 def remove_epoch_checkpoints(checkpoint: Path) -> None:

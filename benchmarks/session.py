@@ -50,13 +50,13 @@ class Session:
     def method(self, setup: Setup, *, to_time: bool = False) -> Method:
         """One that has learned nothing yet."""
         found, run = find_method(setup.method_source), setup.run
-        _require_unchanged(
-            f"The method {found.source}", (found.code, found.kind.version), (run.method.code, run.method.version)
-        )
+        if not found.runs_again:
+            planned = run.method.code, run.method.version
+            _require_unchanged(f"The method {found.source}", (found.code, found.kind.version), planned)
         self.cache.begin_run(self._machine(setup), salt=digest(self.fresh_since, _SHARED_EDITS))
         attempt = run.planned_at if found.runs_again else 0
         bench = Workbench(
-            self.engine(setup), self.cache, run.seed, setup.tasks, digest(found.code, found.kind.version, attempt)
+            self.engine(setup), self.cache, run.seed, setup.tasks, digest(run.method.code, found.kind.version, attempt)
         )
         others = found.kind.timing_settings if to_time else {}
         return create(found.kind, take_stored(found.kind.Settings, {**run.method.settings, **others}), bench)

@@ -1,9 +1,10 @@
 """From a suite's entries and settings to each method's complete, typed settings."""
 
 import logging
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import NoneType
 from typing import Any, get_args
@@ -18,7 +19,7 @@ from acmap.methods.registry import Registered, find_method
 from acmap.methods.settings import PROTOCOL, Dealer, Dealt, Recipient, dataset_defaults, marks
 from acmap.support.documents import Typed, take
 from acmap.support.errors import UserError
-from acmap.support.files import anchored, existing
+from acmap.support.files import anchored, digest, existing
 from acmap.support.names import show_value
 from acmap.support.terminal import say_once
 
@@ -110,6 +111,7 @@ class Resolver:
     def __init__(self, suite: Suite, overrides: Mapping[str, Any]) -> None:
         self._suite, self._overrides = suite, overrides
         self._methods = {name: find_method(name) for name in dict.fromkeys(["acmap", *(e.name for e in suite.methods)])}
+        self._methods = _told_apart(self._methods)
         self._chosen, self._unchosen = [self._recipient(entry) for entry in suite.methods], []
         for entry in suite.unchosen:
             with suppress(UserError):  # A broken method that is not run must not stop the others.
@@ -178,6 +180,16 @@ class Resolver:
             if selection.labels
             else selection
         )
+
+
+def _told_apart(methods: dict[str, Registered]) -> dict[str, Registered]:
+    """Two classes without a file can look alike and yet differ."""
+    seen: Counter[str] = Counter()
+    for name, method in methods.items():
+        if method.runs_again and seen[method.code]:
+            methods[name] = replace(method, code=digest(method.code, seen[method.code]))
+        seen[method.code] += 1
+    return methods
 
 
 def _with_nones(own: dict[str, Any], to: Recipient) -> dict[str, Any]:

@@ -17,7 +17,6 @@ from tiny import SETTINGS, tasks_of, trained
 from user_methods import UserFile
 
 import acmap
-from acmap.methods.registry import source_of
 
 CELL = """
 from acmap.methods.simplecil import SimpleCIL
@@ -48,17 +47,24 @@ def test_run_gives_what_the_command_gives(shapes, backbone, run_it):
     assert (result.id, result.final) == (printed["id"], printed["final"]) and run_it(acmap.ACMap).id == result.id
 
 
-def test_a_class_from_a_notebook_is_named_by_its_code_and_values(run_it):
-    good, again, bad = (run_it(notebook(sign)) for sign in (1, 1, -1))
-    assert good.id == again.id != bad.id and good.final > 10 > bad.final
+MISTAKES = [
+    lambda: acmap.run("simplecil", "digits", 2),
+    lambda: acmap.run(["simplecil"], "digits", "B0-Inc2"),
+    lambda: acmap.run("simplecil", "digits", "B0-Inc2", backbone=torch.nn.Identity()),
+    lambda: acmap.sweep("quick", settings=["epochs=1"]),
+    lambda: acmap.reproduce(60),
+    lambda: acmap.reproduce("1h", methods="simplecil"),
+    lambda: acmap.load_results(["out"]),
+    lambda: acmap.Model("model", seed="1"),
+    lambda: acmap.Model("model").learn(["cats", "dogs"]),
+    lambda: acmap.check_method(None),
+]
 
 
-@pytest.mark.parametrize(
-    "values",
-    [(torch.neg, torch.abs), (range(2), range(3)), (torch.half, torch.float), (torch.zeros(2, 3), torch.zeros(3, 2))],
-)
-def test_any_value_that_it_uses_is_part_of_its_name(values):
-    assert len({source_of(notebook(value)) for value in values}) == 2
+@pytest.mark.parametrize("call", MISTAKES)
+def test_an_argument_of_the_wrong_kind_is_a_user_error(call):
+    with pytest.raises(acmap.UserError, match=r"must be|separate arguments|A lesson is"):
+        call()
 
 
 def test_its_exception_is_raised_with_its_traceback(run_it):

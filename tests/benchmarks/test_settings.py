@@ -100,3 +100,18 @@ def test_a_setting_that_changes_nothing_is_pointed_out(shapes, backbone):
     write_suite("suite.toml", backbone, [shapes], ["acmap-bank", {"name": "ease", "settings": {"lr": 0.1}}])
     said = acmap("sweep", "suite.toml", "--dry-run", "--set", "lr=0.5").err
     assert "ACMap-Bank does not use lr" in said and "EASE keeps the lr" in said
+
+
+def test_a_label_that_is_nearly_a_methods_name_reaches_its_own_row(shapes, backbone):
+    suite = write_suite(
+        "suite.toml", backbone, [shapes], ["aper", {"name": "aper", "label": "APER*", "settings": {"rank": 2}}]
+    )
+    for key, rates in (("APER*.lr", [0.3, 0.5]), ("APER.lr", [0.5, 0.5])):
+        assert [item.run.method.settings["lr"] for item in plan_of(suite, **{key: 0.5}).items] == rates
+    assert "the same for all methods" in refusal("sweep", suite, "--set", "aper.device=cpu")
+
+
+def test_a_row_that_repeats_another_is_pointed_out(shapes, backbone):
+    methods = [{"name": "aper", "label": "First"}, {"name": "aper", "label": "Second", "settings": {"rank": 4}}]
+    said = acmap("sweep", write_suite("suite.toml", backbone, [shapes], methods), "--dry-run").err
+    assert "Second has the settings of First" in said

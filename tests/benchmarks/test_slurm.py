@@ -265,3 +265,13 @@ def test_reproduce_times_a_node_and_runs_its_cells_as_jobs():
     ended = acmap("reproduce", "--cluster", "slurm", "--dataset", "cifar100", "--method", "simplecil", *given)
     assert "MISS    SimpleCIL" in ended.out and "Timing this machine" not in ended.err
     assert Folder(Path("out")).jobs()[0].slurm_id
+
+
+def test_a_sites_export_of_nothing_does_not_undo_the_setup_lines(shapes, backbone, monkeypatch):
+    monkeypatch.setenv("SBATCH_EXPORT", "NONE")
+    Path("mine.py").write_text(
+        "import os, acmap\nclass Mine(acmap.ACMap):\n    def setup(self):\n        super().setup(), os.environ['MINE']"
+    )
+    write_suite("suite.toml", backbone, [shapes], ["mine.py:Mine"])
+    kept = [f"export {name}={os.environ[name]}" for name in ("PATH", "SLURM_CONF", "XDG_CACHE_HOME")]
+    assert submit("--wait", "--no-report", "--slurm", f"setup={[*kept, 'export MINE=1']}")["unfinished"] == 0

@@ -9,6 +9,9 @@ from commands import acmap, numbers, plan_of, refusal, results_in, run, work_her
 from tiny import picture, save_backbone, write_classes
 from trees import files_of, opened
 
+from acmap import load_results
+from acmap.benchmarks.execution.sweep import sweep_in_this_process
+from acmap.benchmarks.output import Folder
 from acmap.benchmarks.suite import load_suite
 from acmap.datasets.decoding import decode
 
@@ -142,3 +145,24 @@ def test_a_point_that_two_grids_share_stays_in_both(shapes, backbone):
 def test_the_analyses_of_a_validation_entry_are_on_validation_images(shapes, backbone):
     plan = plan_of(write_suite("suite.toml", backbone, [shapes], [{"name": "acmap", "settings": VAL}], drift={}))
     assert [item.run.is_validation for item in plan.items] == [True, True]
+
+
+def best_after(shapes, backbone, *sweeps):
+    """APER's entries in best.toml. Each sweep is a grid and its seeds."""
+    for grid, seeds in sweeps:
+        suite = write_suite("suite.toml", backbone, [shapes], [{"name": "aper", "grid": grid}], VAL, seeds=seeds)
+        sweep_in_this_process(plan_of(suite), Folder(Path("out")))
+    return [entry.settings for entry in load_suite(load_results("out").report().with_name("best.toml")).methods]
+
+
+def test_the_best_is_of_the_grid_as_it_was_last_swept(shapes, backbone):
+    assert best_after(shapes, backbone, ({"rank": [2, 3]}, [1]), ({"rank": [3]}, [1]))[0]["rank"] == 3
+    assert [each["rank"] for each in best_after(shapes, backbone, ({"rank": [2]}, [1]))] == [2]
+    assert [each["rank"] for each in best_after(shapes, backbone, ({"rank": [5], "lr": [0.1]}, [1]))] == [5]
+
+
+def test_best_toml_gives_no_entry_the_setting_of_others(shapes, backbone):
+    methods = [{"name": name, "settings": {"head": "whitened-cosine"}} for name in ("simplecil", "aper")]
+    work_here(write_suite("suite.toml", backbone, [shapes], [*methods, {"name": "ease", "grid": {"lr": [0.1]}}], VAL))
+    plan = plan_of(load_results("out").report().with_name("best.toml"))
+    assert [item.run.label for item in plan.items] == ["SimpleCIL (whitened-cosine)", "APER (whitened-cosine)", "EASE"]

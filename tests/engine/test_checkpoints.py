@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -163,3 +164,56 @@ def test_a_tag_is_fetched_from_the_repository_that_timm_names(monkeypatch):
     with pytest.raises(UserError):
         weights.find_weights(name)
     assert asked == [timm.models.get_pretrained_cfg(name).hf_hub_id] != [f"timm/{name}"]
+
+
+def in_chunks(vit):
+    return {re.sub(r"blocks\.(\d)", r"blocks.\1.\1", name): weight for name, weight in under("backbone.", vit).items()}
+
+
+def with_registers(vit):
+    """DINOv2 gives the class token a position, and the registers none."""
+    state = dict(vit.state_dict())
+    state["register_tokens"], state["cls_token"] = state.pop("reg_token"), state["cls_token"] - 1
+    return state | {"pos_embed": torch.cat([torch.ones(1, 1, 192), state["pos_embed"]], 1)}
+
+
+SELF_SUPERVISED = {
+    "DINOv2": ({"init_values": 1}, lambda vit: {"teacher": in_chunks(vit) | {"backbone.mask_token": torch.ones(1)}}),
+    "DINOv2 with registers": ({"init_values": 1, "reg_tokens": 4, "no_embed_class": True}, with_registers),
+    "MAE": (
+        {},
+        lambda vit: {"model": under("", vit) | under("decoder_blocks.", vit.blocks) | {"mask_token": torch.ones(1)}},
+    ),
+    "iBOT": ({}, lambda vit: {"state_dict": under("", vit) | {"masked_embed": torch.ones(1)}}),
+    "MSN": (
+        {},
+        lambda vit: {
+            "encoder": under("", random_vit()),
+            "target_encoder": under("module.", vit) | {"module.fc.w": torch.ones(1)},
+        },
+    ),
+    "DeiT III": (
+        {"init_values": 1},
+        lambda vit: {re.sub(r"ls(.)\.gamma", r"gamma_\1", n): w for n, w in under("", vit).items()},
+    ),
+    "compiled blocks": ({}, lambda vit: {n.replace(".attn", "._orig_mod.attn"): w for n, w in under("", vit).items()}),
+}
+
+
+@pytest.mark.parametrize("kind", SELF_SUPERVISED)
+def test_checkpoints_as_training_code_saves_them(kind):
+    options, saved = SELF_SUPERVISED[kind]
+    torch.save(saved(vit := random_vit(**options)), "checkpoint.pth")
+    assert_is(Path("checkpoint.pth"), vit)
+
+
+def test_heads_that_no_file_states_are_asked_for_or_recorded():
+    vit = VisionTransformer(**SHAPE | {"embed_dim": 384, "num_heads": 12}).eval()
+    torch.save({"state_dict": under("module.base_encoder.", vit)}, "moco.pth")
+    torch.save(vit.state_dict(), "bare.pth")
+    with pytest.raises(UserError, match="num_heads"):
+        load_backbone("moco.pth", 32)
+    assert "6 attention heads" in make_engine(load_backbone("bare.pth", 32)).notes[0]
+    Path("config.json").write_text('{"num_heads": 12}')
+    assert_is("moco.pth", vit)
+    assert "heads" not in " ".join(make_engine(load_backbone("bare.pth", 32)).notes)

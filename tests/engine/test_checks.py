@@ -5,7 +5,7 @@ import torch
 from commands import acmap, run
 from tiny import make_vit
 
-from acmap.benchmarks import doctor
+from acmap.benchmarks import doctor, speeds
 from acmap.engine import devices, torch_engine
 from acmap.engine.backbone.forward import Network
 from acmap.engine.backbone.frozen import FrozenLinear
@@ -34,7 +34,7 @@ def small(monkeypatch):
     vit.pretrained_cfg = {"mean": 0.5, "std": 0.5}
     monkeypatch.setattr(doctor, "random_backbone", lambda: vit)
     monkeypatch.setattr(doctor, "_images_of_the_paper", lambda: (3600, 7200))
-    monkeypatch.setattr(doctor, "_SECONDS_A_MEASUREMENT", 0.001)
+    monkeypatch.setattr(speeds, "_SECONDS_A_MEASUREMENT", 0.001)
     monkeypatch.setattr(devices, "has_bf16", lambda _: True)
     monkeypatch.setattr(torch_engine, "_compile", lambda function: function)
 

@@ -83,7 +83,7 @@ def test_every_method_loses_no_finished_epoch(shapes, backbone, monkeypatch, nam
     stop_at.clear()
     resumed = run(shapes, backbone, **options).json
     assert finished == epochs and everything(resumed) == everything(clean)
-    assert not list(Path("out/run/checkpoints").iterdir())
+    assert not list(Path("out/run/epochs").iterdir())
 
 
 @pytest.mark.parametrize(("hidden", "steps_again"), [(0, 2), (1, 6)], ids=["all in state_dict", "a hidden counter"])
@@ -112,7 +112,7 @@ def test_a_damaged_epoch_checkpoint_only_costs_its_training(shapes, backbone, mo
             training, "_run_epoch", lambda state, *rest: 1 / 0 if state.loss_sums else run_epoch(state, *rest)
         )
         assert run(shapes, backbone, method="aper").code == 1
-    [file] = Path("out/run/checkpoints").glob("*.epochs/*")
+    [file] = Path("out/run/epochs").glob("*/*")
     file.write_bytes(file.read_bytes()[:-9])
     ended = run(shapes, backbone, method="aper")
     assert "starting this training again" in ended.err and everything(ended.json) == everything(clean)

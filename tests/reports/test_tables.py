@@ -96,3 +96,42 @@ def test_times_from_other_hardware_are_never_averaged(three_seeds):
     write_stored(Path(f"out/runs/{result.id}.json"), result)
     assert [(row[2], row[-2]) for row in cells("cost") if row[1] == "EASE"] == [("4.0", "made-up"), ("100.0", "H100")]
     assert "mixes hardware or precision" in " ".join(tables()["main"].notes)
+
+
+def save_point(lr, finals):
+    """None stands for a seed that failed."""
+    trial = {"entry": "APER", "label": None, "method_source": "aper", "dataset_source": "toy"}
+    trials = [trial | {"settings": {"lr": lr}, "grid": {"lr": lr}}]
+    common = {"settings": {"lr": lr}, "trials": trials, "protocol": {"evaluate_on": "val"}}
+    runs = [made_up_run(f"APER [lr={lr}]", seed, **common) for seed in finals]
+    for run in (run for run in runs if finals[run.seed] is not None):
+        save_result("out", run, [finals[run.seed]])
+    return runs
+
+
+def best_rate():
+    return [record["lr"] for record in tables()["tuning"].records if record["best"]]
+
+
+def test_points_are_compared_on_the_seeds_that_they_share():
+    save_point(1, {1: 50, 2: 50, 3: 99})
+    save_point(2, {1: 60, 2: 60})
+    assert best_rate() == [2] and "not final" not in " ".join(tables()["tuning"].notes)
+
+
+def test_a_point_that_failed_on_a_seed_loses_and_an_unfinished_best_is_called_that():
+    plan_without_results(*save_point(1, {1: 50, 2: 50, 3: None}), *save_point(2, {1: 90, 2: None, 3: None}))
+    assert best_rate() == [1] and "not final: its points have 2 finished seed(s)" in " ".join(tables()["tuning"].notes)
+
+
+def test_the_ablation_is_against_the_whole_method():
+    for label, changed in (("A", {"lr": 1e-4}), ("B", {"mapping": "none"}), ("ACMap+", {})):
+        run = made_up_run(label, method="acmap-plus", settings={"lr": 1e-3, "mapping": "ridge"} | changed)
+        run.method.changed = changed
+        save_result("out", run, [80])
+    assert {record["reference"] for record in tables()["ablation-acmap-plus"].records} == {"ACMap+"}
+
+
+def test_a_doubtful_published_figure_has_its_footnote():
+    save_result("out", made_up_run("MOS", dataset="imagenet-a", split="B0-Inc20", as_published=True), [56])
+    assert "own log ends at 56.22" in " ".join(tables()["published"].notes) and "†" in cells("published")[0][2]

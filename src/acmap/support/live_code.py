@@ -13,7 +13,11 @@ from acmap.support.user_code import code_digest, read_imported
 
 def class_digest(kind: type) -> str:
     """Tells one attempt at a class from the next in a table. It misses much, so no result is reused by it."""
-    return digest(kind.__name__, [_outline(function.__code__) for function in _own_functions(kind)])
+    functions = list(_own_functions(kind))
+    enclosed = [cell.cell_contents for function in functions for cell in function.__closure__ or ()]
+    named = [function.__globals__.get(name) for function in functions for name in function.__code__.co_names]
+    values = [each for each in (*vars(kind).values(), *enclosed, *named) if isinstance(each, str | int | float)]
+    return digest(kind.__name__, values, [_outline(function.__code__) for function in functions])
 
 
 def files_digest(kind: type) -> str:
