@@ -119,6 +119,7 @@ class TaskResult(Stored):
     test_seconds: float
     losses: Annotated[list[float | None], Added(was=[])] = []  # an epoch each
     logged: Annotated[dict[str, list[float | None]], Added(was={})] = {}
+    trained_parameters: Annotated[int | None, Added()] = None  # in the task's largest training
 
 
 class Result(Run):
@@ -138,6 +139,11 @@ class Result(Run):
     warnings: Annotated[list[str], Added(was=[])] = []
     stored_bytes: Annotated[int | None, Added()] = None  # with the kept images, as uint8 at the network's size
     kept_images: Annotated[int, Added(was=0)] = 0
+
+    @property
+    def trained_parameters(self) -> int | None:
+        """The most that one task trains. None if it was not recorded."""
+        return max((t.trained_parameters for t in self.tasks if t.trained_parameters is not None), default=None)
 
     @model_validator(mode="after")
     def _triangular(self) -> Self:

@@ -27,7 +27,7 @@ from acmap.support.tensor_files import DamagedFileError, read_tensors, write_ten
 from acmap.support.terminal import log
 
 _SCORED_AT_ONCE = 2048
-_CHECKPOINT_VERSION = 2
+_CHECKPOINT_VERSION = 3
 OnTask = Callable[[int], None]  # told how many tasks are finished
 
 
@@ -99,6 +99,7 @@ def _step(method: Method, seen: list[TaskData]) -> tuple[TaskResult, Tensor]:
         test_seconds=round(bench.bill.seconds - learned, 4),
         losses=[rounded(loss) for loss in bench.journal.losses],
         logged=bench.journal.series(),
+        trained_parameters=bench.journal.trained_parameters,
     )
     return result, torch.cat(predicted)
 

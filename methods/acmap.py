@@ -31,6 +31,7 @@ class ACMap(Method):
     complexity = "O(1)"
     passes = "1"
     plan = "exact"
+    needs_blocks = True
     variant_keys: ClassVar = (*Method.variant_keys, *paper.ABLATED)
     remembers = ("tasks", "start", "merged", "earlier_merged", "originals", "prototypes", "head")
 

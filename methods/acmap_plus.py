@@ -25,6 +25,7 @@ class ACMapPlus(Method):
     complexity = "O(1)"
     passes = "1"
     plan = "exact"
+    needs_blocks = True
     dataset_settings: ClassVar = {}
     remembers = ("tasks", "start", "merged", "prototypes", "head")
 

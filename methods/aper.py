@@ -21,6 +21,7 @@ class APER(Method):
     complexity = "O(1)"
     passes = "2"
     plan = "exact"
+    needs_blocks = True
     dataset_settings = paper.FIRST_TASK
     remembers = ("adapter", "prototypes", "head")
 

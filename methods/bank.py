@@ -34,6 +34,7 @@ class ACMapBank(Method):
     complexity = "O(1)"
     passes = "1 to 1.33"
     plan = "rough"  # The number of adapters depends on the images; a plan counts one.
+    needs_blocks = True
     variant_keys: ClassVar = (*ACMap.variant_keys, "members")
     remembers = ("router",)
 

@@ -16,6 +16,7 @@ from acmap.engine.workbench import Workbench
 from acmap.methods import paper
 from acmap.methods.state import Stateful, pack
 from acmap.support.documents import Typed
+from acmap.support.errors import UserError
 from acmap.support.user_code import code_of
 
 
@@ -32,6 +33,7 @@ class Method(Stateful, ABC):
     complexity: ClassVar[str] = "not stated"  # of inference, in the number of tasks T
     passes: ClassVar[str] = ""  # through the backbone, for a test image
     keeps_images: ClassVar[bool] = False  # of earlier tasks; every table marks such a method
+    needs_blocks: ClassVar[bool] = False  # of a plain ViT; any other backbone is then refused before any work
     version: ClassVar[int] = 1  # Raising it renames this method's runs.
     citation: ClassVar[str] = ""
     verified: ClassVar[str] = ""  # how the tests know that it is right
@@ -94,7 +96,16 @@ def at_work(kind: type[Method], bench: Workbench, *purpose: int | str) -> Iterat
         yield
 
 
+def require_suitable(kind: type[Method], *, has_blocks: bool) -> None:
+    if kind.needs_blocks and not has_blocks:
+        raise UserError(
+            f"{vars(kind).get('title') or kind.__name__} puts its own parts into the blocks of a plain ViT, and this "
+            "backbone is none. Choose a ViT, or a method that needs only features, such as simplecil or ranpac."
+        )
+
+
 def create(kind: type[Method], settings: Typed, bench: Workbench) -> Method:
+    require_suitable(kind, has_blocks=bench.has_blocks)
     with at_work(kind, bench, "setup"):
         return kind(settings, bench)
 

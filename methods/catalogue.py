@@ -8,9 +8,13 @@ from acmap.support.names import squash
 # In the order of the tables. Each is `module:Class` in this package.
 PLACES = {
     "finetune": "finetune:Finetune",
+    "lwf": "lwf:LwF",
+    "ewc": "ewc:EWC",
     "l2p": "l2p:L2P",
     "dualprompt": "dualprompt:DualPrompt",
     "coda-prompt": "coda_prompt:CodaPrompt",
+    "inflora": "inflora:InfLoRA",
+    "sd-lora": "sd_lora:SDLoRA",
     "slca": "slca:SLCA",
     "simplecil": "simplecil:SimpleCIL",
     "aper": "aper:APER",
@@ -20,9 +24,14 @@ PLACES = {
     "ssiat": "ssiat:SSIAT",
     "mos": "mos:MOS",
     "tuna": "tuna:TUNA",
+    "min": "min:MiN",
+    "care": "care:CaRE",
     "acmap": "acmap:ACMap",
     "acmap-plus": "acmap_plus:ACMapPlus",
     "acmap-bank": "bank:ACMapBank",
+    "er": "er:ER",
+    "derpp": "derpp:DERpp",
+    "icarl": "icarl:ICaRL",
     "joint": "joint:Joint",
 }
 

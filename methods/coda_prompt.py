@@ -1,6 +1,5 @@
 """CODA-Prompt: an image's prefixes are a weighted sum of components, of which each task trains its own."""
 
-import math
 from typing import Any, ClassVar
 
 import torch
@@ -10,7 +9,7 @@ from torch.nn import functional
 
 from acmap.engine.learner import Vit
 from acmap.engine.task import Task
-from acmap.methods.parts.prompts import Prompted, PromptMethod, PromptSettings, WithTaskCount
+from acmap.methods.parts.prompts import Prompted, PromptMethod, PromptSettings, WithTaskCount, coda_schedule
 from acmap.support.errors import UserError
 
 
@@ -46,8 +45,7 @@ class Components(Prompted):
         self.keys, self.attention = nn.Parameter(torch.zeros(*shape, width)), nn.Parameter(torch.zeros(*shape, width))
 
     def begin(self, task: Task) -> None:
-        rows = nn.Linear(self.keys.shape[-1], task.classes)  # torch's own init is uniform in ±1/√width
-        self.head.grow(task.classes, rows.weight, rows.bias)
+        self.head.grow_as_torch(task.classes)
         for tensor in (self.prompts, self.keys, self.attention):
             for block in tensor.data.flatten(2):
                 draw_orthogonal(block, self.task * self.rows_a_task, (self.task + 1) * self.rows_a_task)
@@ -61,10 +59,7 @@ class Components(Prompted):
         return vit(pixels, prefixes={b: (each[:, :length], each[:, length:]) for b, each in enumerate(mixed)}), 0
 
     def optimizer(self) -> Any:
-        optimizer, last = super().optimizer(), max(self.settings.epochs - 1, 1)
-        return optimizer, torch.optim.lr_scheduler.LambdaLR(
-            optimizer, lambda epoch: math.cos(0.495 * math.pi * max(epoch - 1, 0) / last)
-        )
+        return coda_schedule(super().optimizer(), self.settings.epochs)
 
     def _in_use(self, tensor: Tensor) -> Tensor:
         first = self.task * self.rows_a_task

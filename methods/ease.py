@@ -38,6 +38,7 @@ class EASE(Method):
     complexity = "O(T)"
     passes = "T"
     plan = "exact"
+    needs_blocks = True
     dataset_settings = paper.EVERY_TASK
     remembers = ("adapters", "prototypes", "task_sizes", "heads")
 

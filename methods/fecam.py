@@ -12,6 +12,7 @@ from acmap.engine.adapters.adapter import Adapter
 from acmap.engine.task import Inputs, Task
 from acmap.methods.base import Method
 from acmap.methods.paper import FirstTaskRecipe
+from acmap.methods.parts.adapter_training import first_adapter
 from acmap.methods.parts.statistics import from_upper_triangle, upper_triangle
 
 
@@ -40,8 +41,8 @@ class FeCAM(Method):
         self._inverses: list[Tensor] = []  # whole, a task at a time, on the device
 
     def learn(self, task: Task) -> None:
-        if self.adapter is None:
-            self.adapter = self.bench.train(task, self.bench.fresh_adapter(task, self.settings), self.settings)
+        if task.index == 0:
+            self.adapter = first_adapter(self.bench, task, self.settings)
         features = self._unit_features(task.images)
         self.means = torch.cat([self.means, task.means(features)])
         inverses = [self._inverse(features[task.labels == label]) for label in range(task.classes)]

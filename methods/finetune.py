@@ -1,10 +1,11 @@
 """The lower bound: tune the whole backbone on each task, and do nothing against forgetting."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import torch
 from pydantic import Field
 from torch import Tensor
+from torch.nn import functional
 
 from acmap.engine.settings import Schedule
 from acmap.engine.task import Inputs, Task
@@ -24,16 +25,15 @@ class Finetune(Method):
     verified = "against a direct computation"
     complexity = "O(1)"
     passes = "1"
-    plan = "exact"
+    plan: ClassVar[Literal["exact", "rough", "unknown"]] = "exact"
     timing_settings: ClassVar = {"epochs": 1}
-    remembers = ("learner",)
+    remembers: ClassVar[tuple[str, ...]] = ("learner",)
 
     def setup(self) -> None:
         self.learner = _WholeNetwork(self.bench.trainable_backbone(), Classifier(self.bench.width), self.settings)
 
     def learn(self, task: Task) -> None:
-        bound = (3 / self.bench.width) ** 0.5
-        self.learner.head.grow(task.classes, torch.empty(task.classes, self.bench.width).uniform_(-bound, bound))
+        self.learner.head.grow_uniformly(task.classes)
         self.bench.fit(task, self.learner, self.settings)
         rescue_lone_class(self.bench, task, self.learner)
 
@@ -45,4 +45,24 @@ class Finetune(Method):
 class _WholeNetwork(TunedBackbone):
     def optimizer(self) -> Any:
         decay = self.settings.weight_decay if len(self.head.task_sizes) == 1 else self.settings.later_weight_decay
-        return torch.optim.SGD(self.parameters(), self.settings.lr, momentum=0.9, weight_decay=decay, fused=True)
+        trained = [each for each in self.parameters() if each.requires_grad]
+        return torch.optim.SGD(trained, self.settings.lr, momentum=0.9, weight_decay=decay, fused=True)
+
+
+class AllClasses(_WholeNetwork):
+    """Finetune's network and optimiser, for the methods whose loss covers all classes so far."""
+
+    learns_from_one_class = True
+
+    def __init__(self, network: TunedBackbone) -> None:
+        super().__init__(network.backbone, network.head, network.settings)
+        self.old_classes = sum(self.head.task_sizes[:-1])
+
+    def logits(self, pixels: Tensor) -> Tensor:
+        logits: Tensor = self.head(self.backbone(pixels))
+        return logits
+
+
+def distillation(logits: Tensor, old_logits: Tensor) -> Tensor:
+    """Over the old classes, at temperature 2."""
+    return functional.cross_entropy(logits[:, : old_logits.shape[1]] / 2, (old_logits / 2).softmax(1))

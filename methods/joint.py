@@ -26,6 +26,7 @@ class Joint(Method):
     passes = "1"
     keeps_images = True
     plan = "exact"
+    needs_blocks = True
     timing_settings: ClassVar = {"epochs": 1}
     dataset_settings: ClassVar = {}
     remembers = ("tasks", "adapter", "prototypes", "head")

@@ -42,6 +42,7 @@ class MOS(Method):
     complexity = "O(1)"
     passes = "1 to 5"
     plan = "rough"  # How many adapters an image tries depends on the image.
+    needs_blocks = True
     plan_settings: ClassVar = {"align_epochs": 0}
     dataset_settings: ClassVar = {
         "cub": {"batch_size": 32, "lr": 0.01, "epochs": 10},

@@ -13,6 +13,7 @@ from acmap.engine.task import Inputs, Task
 from acmap.methods import paper
 from acmap.methods.base import Method
 from acmap.methods.paper import FirstTaskRecipe
+from acmap.methods.parts.adapter_training import first_adapter
 
 _PENALTIES = [10.0**power for power in range(-8, 9)]
 _HELD_OUT_SHARE = 0.2
@@ -49,8 +50,8 @@ class RanPAC(Method):
         self.weights = torch.zeros(size, 0, device=self._device)
 
     def learn(self, task: Task) -> None:
-        if self.adapter is None:
-            self.adapter = self.bench.train(task, self.bench.fresh_adapter(task, self.settings), self.settings)
+        if task.index == 0:
+            self.adapter = first_adapter(self.bench, task, self.settings)
         features = self.bench.features(task.images, [self.adapter])[:, 0]
         targets = functional.one_hot(task.labels, task.classes).double().to(self._device)
         self.class_sums = functional.pad(self.class_sums, (0, task.classes))

@@ -31,6 +31,7 @@ class SSIAT(Method):
     complexity = "O(1)"
     passes = "1"
     plan = "exact"
+    needs_blocks = True
     plan_settings: ClassVar = {"align_epochs": 0}
     dataset_settings: ClassVar = {"imagenet-a": {"margin": 0.3}}
     remembers = ("adapter", "head", "statistics")

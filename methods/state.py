@@ -4,14 +4,15 @@ import copy
 import sys
 from collections.abc import Iterator, Mapping
 from functools import reduce
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from torch import Tensor, nn
 
 from acmap.engine.packing import PLAIN
 from acmap.engine.packing import pack as pack
+from acmap.engine.pretrained import Pretrained, pretrained_origin
 
-_CLASS, _PARAMETER, _LEFT_OUT = "__class__", "__parameter__", "__left_out__"
+_CLASS, _PARAMETER, _PRETRAINED, _LEFT_OUT = "__class__", "__parameter__", "__pretrained__", "__left_out__"
 _TORCH_INTERNALS = set(vars(nn.Module())) - {"training", "_parameters", "_buffers", "_modules"}
 
 
@@ -43,7 +44,9 @@ def _describe(value: Any, seen: dict[int, Any], *, inside: bool = False) -> Any:
     """Inside a module or a part, what cannot be stored, such as a function or the bench, is left to `setup`."""
     if id(value) in seen:
         return seen[id(value)]
-    if isinstance(value, nn.Parameter):
+    if isinstance(value, nn.Parameter) and (origin := pretrained_origin(value)):
+        seen[id(value)] = {_PRETRAINED: origin.name, "number": len(seen), "trains": value.requires_grad}
+    elif isinstance(value, nn.Parameter):
         seen[id(value)] = {_PARAMETER: value.detach(), "trains": value.requires_grad}
     elif isinstance(value, nn.Module | Stateful):
         seen[id(value)], number = _left_out(value), len(seen)  # for whatever refers back to it
@@ -90,6 +93,10 @@ class _Builder:
                 return self._around[name] if present is None else present
             case {"__parameter__": tensor, "trains": trains}:
                 return self._built.setdefault(id(tensor), nn.Parameter(self.build(tensor, present), trains))
+            case {"__pretrained__": name, "number": number, "trains": trains}:
+                if number not in self._built:
+                    self._built[number] = self._pretrained(name, present).copy(trains=trains)
+                return self._built[number]
             case {"__class__": name, "number": number}:
                 if number not in self._built:
                     self._fill(self._built.setdefault(number, self._blank(name, present)), stored)
@@ -107,6 +114,14 @@ class _Builder:
             case Tensor() if isinstance(present, Tensor):
                 return stored.to(present.device)
         return present if isinstance(present, str) and present == stored else stored  # An enum stays one.
+
+    def _pretrained(self, name: str, present: Any) -> Pretrained:
+        origin = pretrained_origin(present) if isinstance(present, nn.Parameter) else None
+        if origin and origin.name == name:
+            return origin
+        if bench := getattr(self._owner, "bench", None):
+            return cast(Pretrained, bench.pretrained(name))
+        raise TypeError("A remembered part holds a private backbone. Make it in setup(), or give the part the bench.")
 
     def _fill(self, part: Any, stored: Mapping[str, Any]) -> None:
         for name, item in stored["attributes"].items():

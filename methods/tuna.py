@@ -41,6 +41,7 @@ class TUNA(Method):
     complexity = "O(T)"
     passes = "T + 1"
     plan = "exact"
+    needs_blocks = True
     plan_settings: ClassVar = {"align_epochs": 0}
     dataset_settings: ClassVar = {
         "imagenet-r": {"batch_size": 32, "lr": 0.02, "epochs": 10, "shrink": True},

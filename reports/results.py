@@ -103,6 +103,7 @@ def _row(run: Result, methods_keys: set[str]) -> dict[str, Any]:
         "forgetting": run.forgetting,
         "train_seconds": sum(task.train_seconds for task in run.tasks),
         "image_passes": run.image_passes or None,
+        "trained_parameters": run.trained_parameters,
         "stored_bytes": run.stored_bytes,
         "keeps_images": run.method.keeps_images,
         "hardware": run.environment.hardware,

@@ -25,6 +25,7 @@ from acmap.benchmarks.session import Session
 from acmap.engine import devices
 from acmap.engine.cache_folder import making_room
 from acmap.engine.settings import Encoding
+from acmap.methods.base import require_suitable
 from acmap.methods.registry import find_method
 from acmap.support.documents import read_stored, take, write_stored
 from acmap.support.errors import UserError, describe
@@ -44,7 +45,9 @@ def sweep_in_this_process(plan: Plan, folder: Folder, *, relabel: bool = True) -
     if not (todo := _unfinished(plan, folder, relabel=relabel)):
         return Outcome()
     session, failures = Session(plan.resources, plan.inputs.datasets), []
-    session.engine(todo[0].setups[0])  # A bad backbone or device is the user's mistake, not a failed run.
+    for setup in {(s.run.backbone.name, s.method_source): s for item in todo[::-1] for s in item.setups}.values():
+        # A bad backbone or device is the user's mistake, not a failed run.
+        require_suitable(find_method(setup.method_source).kind, has_blocks=session.engine(setup).has_blocks)
     with _new_sweep(folder) as sweep:
         jobs = _record_local(plan, todo, folder, sweep)
         with heeding(folder.cancel_path(sweep)) as look:
@@ -166,14 +169,17 @@ def _bring_up_to_date(plan: Plan, folder: Folder, *, relabel: bool) -> None:
 
 def _prepare(plan: Plan, todo: list[Item]) -> None:
     """Find out now, and not on a node, whether the backbones load; and weigh the items for the progress bar."""
-    from acmap.engine.backbone.build import build_backbone  # timm and peft take seconds to import.
+    from acmap.engine.backbone.build import build_backbone, is_plain_vit  # timm and peft take seconds to import.
 
-    weights, runs = (
-        {each.name: each for each in plan.inputs.backbones.values()},
-        [s.run for i in todo for s in i.setups],
-    )
-    for name, size in {(run.backbone.name, take(Encoding, run.protocol).image_size) for run in runs}:
-        build_backbone(weights[name], size)
+    weights = {each.name: each for each in plan.inputs.backbones.values()}
+    sources: dict[tuple[str, int], set[str]] = {}
+    for setup in (setup for item in todo for setup in item.setups):
+        size = take(Encoding, setup.run.protocol).image_size
+        sources.setdefault((setup.run.backbone.name, size), set()).add(setup.method_source)
+    for (name, size), methods in sources.items():
+        has_blocks = is_plain_vit(build_backbone(weights[name], size))
+        for source in sorted(methods):
+            require_suitable(find_method(source).kind, has_blocks=has_blocks)
     images = {dataset.fingerprint: dataset.counts[1] for dataset in plan.inputs.datasets.values()}
     for group in plan.groups:
         seen = set()

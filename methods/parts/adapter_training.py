@@ -20,6 +20,14 @@ from acmap.support.documents import Typed, take
 COSINE_SCALE = 20
 
 
+def first_adapter(bench: Workbench, task: Task, recipe: Recipe) -> Adapter | None:
+    """For a method that can do without one."""
+    if bench.has_blocks:
+        return bench.train(task, bench.fresh_adapter(task, recipe), recipe)
+    bench.warn("This backbone is no plain ViT, so no adapter is trained, and its frozen features are used.")
+    return None
+
+
 class LaterEpochs(Typed):
     later_epochs_share: float = Field(1, gt=0)  # of `epochs`, for the tasks after the first
 

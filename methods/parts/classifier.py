@@ -31,6 +31,16 @@ class Classifier(nn.Module):
             self.bias = nn.Parameter(torch.cat([self.bias, torch.zeros(classes) if bias is None else bias]).detach())
         self.task_sizes.append(classes)
 
+    def grow_as_torch(self, classes: int) -> None:
+        """Weights and biases uniform in ±1/√width."""
+        rows = nn.Linear(self.weight.shape[1], classes)
+        self.grow(classes, rows.weight, rows.bias)
+
+    def grow_uniformly(self, classes: int) -> None:
+        """Weights in ±√(3/width), as PILOT has them."""
+        bound = (3 / self.weight.shape[1]) ** 0.5
+        self.grow(classes, torch.empty(classes, self.weight.shape[1]).uniform_(-bound, bound))
+
     def forward(self, features: Tensor) -> Tensor:
         if self.bias is None:
             return cosines(features, self.weight)

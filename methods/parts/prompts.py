@@ -1,6 +1,7 @@
 """What the prompt methods share: a frozen query, a growing linear head, and Adam."""
 
 import logging
+import math
 from abc import abstractmethod
 from typing import Any, ClassVar
 
@@ -8,6 +9,8 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LambdaLR
 
 from acmap.engine.learner import Learner, Vit
 from acmap.engine.settings import Schedule
@@ -28,6 +31,20 @@ class PromptSettings(Schedule):
 
 class WithTaskCount(Typed):
     max_tasks: int | None = Field(None, ge=1)  # by default, the run's
+
+
+def planned_tasks(method: Method) -> int:
+    if count := method.settings.max_tasks or method.bench.task_count:
+        return int(count)
+    say_once(logging.WARNING, f"{method.title} has room for {_LESSONS} lessons. For more, begin with max_tasks=N.")
+    return _LESSONS
+
+
+def coda_schedule(optimizer: Optimizer, epochs: int) -> tuple[Optimizer, LambdaLR]:
+    """CODA-Prompt's: the full rate for two epochs, and then most of a quarter cosine."""
+    return optimizer, LambdaLR(
+        optimizer, lambda epoch: math.cos(0.495 * math.pi * max(epoch - 1, 0) / max(epochs - 1, 1))
+    )
 
 
 def uniform(*shape: int) -> nn.Parameter:
@@ -65,16 +82,14 @@ class Prompted(Learner):
 class PromptMethod(Method):
     complexity = "O(1)"
     passes = "2"
+    needs_blocks = True
     verified = "scores, loss and gradients match PILOT's code, mended"
     timing_settings: ClassVar = {"epochs": 1}
     remembers = ("learner",)
     learner: Prompted
 
     def task_count(self) -> int:
-        if count := self.settings.max_tasks or self.bench.task_count:
-            return int(count)
-        say_once(logging.WARNING, f"{self.title} has room for {_LESSONS} lessons. For more, begin with max_tasks=N.")
-        return _LESSONS
+        return planned_tasks(self)
 
     def learn(self, task: Task) -> None:
         if isinstance(self.settings, WithTaskCount) and task.index >= self.task_count():

@@ -29,6 +29,11 @@ class ClassStatistics(Stateful):
         self.rows: list[int] = []
         self.diagonal = diagonal  # Then only the standard deviations are kept.
 
+    def copy(self) -> "ClassStatistics":
+        twin = ClassStatistics(self.means.shape[1], diagonal=self.diagonal)
+        twin.means, twin.triangles, twin.rows = self.means, list(self.triangles), list(self.rows)
+        return twin
+
     def add(self, task: Task, features: Tensor) -> None:
         means = task.means(features)
         for label, mean in enumerate(means):

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from acmap.benchmarks.results import Result as Result
     from acmap.engine.adapters.adapter import Adapter as Adapter
     from acmap.engine.backbone.build import load_backbone as load_backbone
+    from acmap.engine.learner import Backbone as Backbone
     from acmap.engine.learner import Learner as Learner
     from acmap.engine.learner import Vit as Vit
     from acmap.engine.settings import Recipe as Recipe
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from acmap.methods.contract import check_method as check_method
     from acmap.methods.parts.alignment import Alignment as Alignment
     from acmap.methods.parts.alignment import align as align
+    from acmap.methods.parts.buffer import Buffer as Buffer
     from acmap.methods.parts.classifier import Classifier as Classifier
     from acmap.methods.parts.heads import make_head as make_head
     from acmap.methods.parts.statistics import ClassStatistics as ClassStatistics
@@ -42,13 +44,14 @@ _PUBLIC = {
     "benchmarks.results": ("Result",),
     "engine.adapters.adapter": ("Adapter",),
     "engine.backbone.build": ("load_backbone",),
-    "engine.learner": ("Learner", "Vit"),
+    "engine.learner": ("Backbone", "Learner", "Vit"),
     "engine.settings": ("Recipe", "Schedule"),
     "engine.task": ("Task",),
     "methods.acmap": ("ACMap",),
     "methods.base": ("Method",),
     "methods.contract": ("check_method",),
     "methods.parts.alignment": ("Alignment", "align"),
+    "methods.parts.buffer": ("Buffer",),
     "methods.parts.classifier": ("Classifier",),
     "methods.parts.heads": ("make_head",),
     "methods.parts.statistics": ("ClassStatistics",),

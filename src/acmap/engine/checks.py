@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from acmap.engine import devices
 from acmap.engine.adapters.adapter import Adapter
-from acmap.engine.backbone.build import build_backbone
+from acmap.engine.backbone.build import build_backbone, is_plain_vit
 from acmap.engine.backbone.weights import Weights
 from acmap.engine.seeds import seeded_globals
 from acmap.engine.settings import Encoding, Machine, Recipe
@@ -82,7 +82,7 @@ def checked_engine(weights: Weights, encoding: Encoding, machine: Machine) -> En
     """On an accelerator, or compiled: the fastest path that passes the check, with a note of any that did not."""
     vit = build_backbone(weights, encoding.image_size)
     device = devices.usable_device(machine.device)
-    if device.type == "cpu" and not machine.compile:
+    if (device.type == "cpu" and not machine.compile) or not is_plain_vit(vit):  # Any other runs as timm has it.
         return Engine(vit, weights.fingerprint, encoding, machine)
     reference, tried, notes = Reference(vit, encoding), set(), []
     for precision, compiled in ((encoding.precision, machine.compile), (encoding.precision, False), ("fp32", False)):

@@ -13,6 +13,7 @@ from acmap.engine.billing import Bill, Meter
 from acmap.engine.journal import Journal
 from acmap.engine.learner_state import OtherState
 from acmap.engine.packing import pack, unpack
+from acmap.engine.pretrained import own_state
 from acmap.engine.protocol import Checkpoint, Training
 from acmap.engine.seeds import generator_states, set_generator_states
 from acmap.support.tensor_files import DamagedFileError, read_tensors, write_tensors
@@ -36,7 +37,7 @@ class EpochCheckpoint(Checkpoint):
         self._began = self._meter.own_work()
         if stored := self._stored:
             log.info("Going on with a training after its epoch %d.", self.epochs_done)
-            training.learner.load_state_dict(stored["learner"])
+            training.learner.load_state_dict(stored["learner"], strict=False)
             training.optimizer.load_state_dict(stored["optimizer"])
             if training.scheduler:
                 training.scheduler.load_state_dict(stored["scheduler"])
@@ -69,7 +70,7 @@ class EpochCheckpoint(Checkpoint):
         if changed := self._other_state.changed():
             raise TypeError(f"{changed[0]} is in no state_dict, and training may change it.")
         state = {
-            "learner": training.learner.state_dict(),
+            "learner": own_state(training.learner),
             "modes": [module.training for module in training.learner.modules()],
             "optimizer": training.optimizer.state_dict(),
             "scheduler": training.scheduler.state_dict() if training.scheduler else None,

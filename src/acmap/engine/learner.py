@@ -1,5 +1,6 @@
 """Training that a method owns: its learner, and the backbone as the learner sees it."""
 
+import copy
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Literal, get_args
@@ -8,7 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from acmap.engine.adapters.adapter import Adapter, TrainableAdapter
+from acmap.engine.pretrained import copies_of_pretrained, unshare_trainable
 from acmap.engine.protocol import Backend, Pass, Prefix, Read
+from acmap.engine.uncounted import takes_pixels
 
 
 class Vit:
@@ -19,6 +22,7 @@ class Vit:
         self.width, self.depth = engine.width, engine.depth
         self.class_position = engine.class_position  # the position embedding of the class token
         self.passes = 0.0
+        self._is_running = False
 
     def __deepcopy__(self, memo: object) -> "Vit":
         return self
@@ -44,9 +48,22 @@ class Vit:
     def run(self, pixels: Tensor, how: Pass) -> Tensor:
         blocks = self.depth if how.blocks is None else how.blocks
         self._check(len(pixels), how, blocks)
-        output = self._engine.run(pixels, how)
+        was_running, self._is_running = self._is_running, True
+        try:
+            output = self._engine.run(pixels, how)
+        finally:
+            self._is_running = was_running
         self.passes += len(pixels) * (2 if output.requires_grad else 1) * blocks / self.depth
         return output
+
+    def _count_entry(self, _: nn.Module, inputs: tuple[Tensor]) -> None:
+        """This and the next are hooks, for a private backbone that is run by its parts."""
+        if not self._is_running:
+            self.passes += len(inputs[0])
+
+    def _count_gradient(self, _: nn.Module, __: object, output: Tensor) -> None:
+        if not self._is_running and output.requires_grad:
+            self.passes += len(output)
 
     def _check(self, images: int, how: Pass, blocks: int) -> None:
         if how.read not in get_args(Read) or (how.read == "prompts" and how.tokens is None):
@@ -60,14 +77,27 @@ class Vit:
 
 
 class Backbone(nn.Module):
-    """A private copy of the whole ViT, to train. Call it as `Vit` is called, without an adapter."""
+    """A method's own copy of the backbone. Call it as `Vit` is called, without an adapter.
 
-    def __init__(self, model: nn.Module, frozen: Vit) -> None:
+    `model` is an ordinary timm model: hooks, replaced modules and peft's tuners take effect as they do anywhere.
+    """
+
+    def __init__(self, model: Any, frozen: Vit) -> None:
         super().__init__()
         self.model, self._frozen = model, frozen
+        if first := next(filter(takes_pixels, model.modules()), None):
+            first.is_counted = True
+            first.register_forward_pre_hook(frozen._count_entry)
+            getattr(model, "norm", model).register_forward_hook(frozen._count_gradient)
 
     def forward(self, pixels: Tensor, **options: Any) -> Tensor:
         return self._frozen.run(pixels, Pass(adapter=None, backbone=self.model, **options))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Backbone":
+        memo |= copies_of_pretrained(self) | memo
+        twin = memo[id(self)] = object.__new__(type(self))
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
 
 
 class Learner(nn.Module):
@@ -85,6 +115,10 @@ class Learner(nn.Module):
 
     def loss(self, vit: Vit, pixels: Tensor, labels: Tensor) -> Tensor:
         raise NotImplementedError(f"{type(self).__name__} must define loss(vit, pixels, labels).")
+
+    def loss_at(self, vit: Vit, pixels: Tensor, labels: Tensor, positions: Tensor) -> Tensor:
+        """Define this in place of `loss` to know which of the task's images the batch holds."""
+        return self.loss(vit, pixels, labels)
 
     def optimizer(self) -> torch.optim.Optimizer | tuple[torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler]:
         """A new one for each `fit`, alone or with its scheduler."""
@@ -110,6 +144,8 @@ def working(learner: nn.Module, device: torch.device, *, training: bool) -> Iter
     for store, name, _ in homes:
         _move(store, name, device)
     learner.train(training)
+    if training:
+        unshare_trainable(learner)
     try:
         yield
     finally:

@@ -21,7 +21,7 @@ def tensors_digest(tensors: dict[str, Tensor]) -> str:
     content = hashlib.sha256()
     for name, tensor in tensors.items():
         content.update(f"{name}{tensor.shape}{tensor.dtype}".encode())
-        content.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
+        content.update(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
     return content.hexdigest()
 
 

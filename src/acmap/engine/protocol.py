@@ -11,6 +11,7 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from acmap.datasets.images import Images
 from acmap.engine.adapters.adapter import Adapter, TrainableAdapter
+from acmap.engine.pretrained import Pretrained
 from acmap.engine.settings import Recipe, Schedule
 from acmap.engine.task import Inputs, Task
 
@@ -76,15 +77,14 @@ class Backend(Protocol):
     class_position: Tensor
     device: torch.device
     precision: str
+    has_blocks: bool = True  # those of a plain ViT, which adapters and prompts need
     kernels: str = "plain"
     losses: Sequence[float] = ()  # of each epoch of the last training
     warm_up_seconds: float = 0  # spent so far on compiling and the like, which is no method's cost
     notes: Sequence[str] = ()  # what a result should record about the engine
 
     def initial_adapter(self, recipe: Recipe, seed: int) -> Adapter: ...
-    def train(
-        self, task: Task, start: Adapter, recipe: Recipe, seed: int, checkpoint: Checkpoint = NO_CHECKPOINT
-    ) -> Adapter: ...
+    def train(self, task: Task, start: Adapter, recipe: Recipe, seed: int) -> Adapter: ...
     def encode(self, images: Inputs, adapters: Adapters) -> Tensor: ...
     def decode(self, images: Images) -> Tensor: ...
     def run(self, pixels: Tensor, how: Pass) -> Tensor: ...
@@ -102,8 +102,16 @@ class Backend(Protocol):
     ) -> None:
         """Train a learner that is on the device."""
 
-    def apply(self, images: Inputs, function: Callable[[Tensor], Tensor]) -> Tensor:
+    def apply(
+        self, images: Inputs, function: Callable[[Tensor], Tensor], augmentation: Schedule | None = None
+    ) -> Tensor:
         """The function's rows for each batch of pixels, joined."""
+
+    def pixels(self, images: Inputs, augmentation: Schedule | None) -> Tensor:
+        """Normalised, and on the device. Crops are drawn from torch's global generator."""
+
+    def pretrained(self, name: str) -> Pretrained:
+        raise KeyError(name)
 
     def begin_run(self) -> None:
         """Let go of memory that earlier runs took."""

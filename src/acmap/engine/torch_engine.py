@@ -1,6 +1,5 @@
 """The one object that runs the backbone. It owns the device, the precision and the batching."""
 
-import copy
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
@@ -18,16 +17,26 @@ from acmap.engine import devices
 from acmap.engine.adapters import attach
 from acmap.engine.adapters.adapter import Adapter, Form, TrainableAdapter, is_down_projection
 from acmap.engine.backbone import frozen
-from acmap.engine.backbone.build import build_backbone
+from acmap.engine.backbone.build import build_backbone, is_plain_vit
 from acmap.engine.backbone.forward import Network, Stem
+from acmap.engine.backbone.own_forward import own_forward
 from acmap.engine.backbone.weights import Weights
 from acmap.engine.learner import Vit, working
 from acmap.engine.loading import Feeder
+from acmap.engine.pretrained import Pretrained, pretrained_weights, private_copy
 from acmap.engine.protocol import NO_CHECKPOINT, Adapters, Backend, Checkpoint, Loss, Pass, Trainee
 from acmap.engine.seeds import seeded_globals
 from acmap.engine.settings import MATHS_VERSION, Encoding, Machine, Recipe, Schedule
 from acmap.engine.task import Inputs, Task
-from acmap.engine.training import Batches, RecipeLearner, TrainingHead, run_epochs, training_orders
+from acmap.engine.training import (
+    Batches,
+    RecipeLearner,
+    SeededRecipeLearner,
+    TrainingHead,
+    augmented_orders,
+    run_epochs,
+    training_orders,
+)
 from acmap.engine.uncounted import own_pass
 from acmap.engine.warm_up import WarmUp
 from acmap.support.errors import UserError
@@ -44,31 +53,39 @@ class Engine(Backend):
         self.device = devices.usable_device(machine.device)
         on_gpu = self.device.type == "cuda"
         self.precision = devices.choose_precision(encoding.precision, self.device)
-        self.compiled = on_gpu if machine.compile is None else machine.compile
+        self.compiled = is_plain_vit(vit) and (on_gpu if machine.compile is None else machine.compile)
         self.identity = digest(MATHS_VERSION, fingerprint, {**dict(encoding), "precision": self.precision})
         self.vit = vit.to(self.device).eval().requires_grad_(False)
         self.notes = list(getattr(vit, "assumptions", []))
-        self.width, self.depth = vit.embed_dim, len(vit.blocks)
-        positioned = vit.cls_token is not None and vit.pos_embed is not None and not vit.no_embed_class
+        self.has_blocks = is_plain_vit(vit)
+        self.width, self.depth = (
+            getattr(vit, "head_hidden_size", vit.num_features),
+            len(vit.blocks) if self.has_blocks else 1,
+        )
+        positioned = (
+            self.has_blocks and vit.cls_token is not None and vit.pos_embed is not None and not vit.no_embed_class
+        )
         self.class_position = vit.pos_embed[0, 0] if positioned else torch.zeros(self.width, device=self.device)
+        tokens = vit.patch_embed.num_patches + 1 if self.has_blocks else (encoding.image_size // 16) ** 2 + 1
         self.framing = Framing(encoding.image_size, encoding.crop_ratio)
-        self.batch_size = max(1, min(512, _BATCH_TOKENS[self.device.type] // (vit.patch_embed.num_patches + 1)))
+        self.batch_size = max(1, min(512, _BATCH_TOKENS[self.device.type] // tokens))
         mean, deviation = (vit.pretrained_cfg[key] for key in ("mean", "std")) if encoding.normalize else (0.0, 1.0)
         self._mean, self._deviation = (torch.tensor(v, device=self.device).view(-1, 1, 1) for v in (mean, deviation))
         workers = devices.loader_workers(self.device) if machine.workers is None else machine.workers
         memory = devices.pixel_memory() if machine.pixels_gb is None else machine.pixels_gb * 1e9
         self._feeder = Feeder(self.framing, self.device, workers, resize_on_device=on_gpu, memory_bytes=memory)
         dtype = torch.bfloat16 if self.precision == "bf16" else torch.float32
-        can_pack = self.device.type == "cpu" and not self.compiled
+        can_pack = self.device.type == "cpu" and not self.compiled and self.has_blocks
         if machine.kernels == "packed" and not can_pack:
-            raise UserError("kernels=packed is for a CPU, without compiling.")
+            raise UserError("kernels=packed is for a ViT on a CPU, without compiling.")
         self.packed = (
             can_pack and frozen.packing_pays(self.width, dtype)
             if machine.kernels == "auto"
             else machine.kernels == "packed"
         )
         self.kernels = "packed" if self.packed else "compiled" if self.compiled else "plain"
-        self._frozen = frozen.freeze(self.vit, dtype, pack=self.packed)
+        self._frozen = frozen.freeze(self.vit, dtype, pack=self.packed) if self.has_blocks else self.vit
+        self._pretrained = pretrained_weights(self.vit, self._frozen)
         self._networks: dict[Form | None, Network] = {}
         self._on_device: dict[str, dict[str, Tensor]] = {}
         self._warm_up = WarmUp(self.device)
@@ -78,32 +95,25 @@ class Engine(Backend):
         return cls(build_backbone(weights, encoding.image_size), weights.fingerprint, encoding, machine)
 
     def initial_adapter(self, recipe: Recipe, seed: int) -> Adapter:
+        self.require_blocks()
         generator, network = torch.Generator().manual_seed(seed), self._network((recipe.adapter, recipe.rank))
         weights = {name: torch.zeros(network.get_parameter(path).shape) for name, path in network.slots.items()}
         for name in filter(is_down_projection, weights):
             nn.init.kaiming_uniform_(weights[name], a=5**0.5, generator=generator)
         return Adapter(weights)
 
-    def train(
-        self, task: Task, start: Adapter, recipe: Recipe, seed: int, checkpoint: Checkpoint = NO_CHECKPOINT
-    ) -> Adapter:
-        with self._training_batches(task, recipe, seed, checkpoint.epochs_done) as batches:
-            head = TrainingHead(task.classes, self.width)
-            return self.fit(start, head, batches, len(task.images), recipe, checkpoint)
+    def train(self, task: Task, start: Adapter, recipe: Recipe, seed: int) -> Adapter:
+        """The papers' recipe, outside any run."""
+        learner = SeededRecipeLearner(start, task.classes, self.width, recipe)
+        with working(learner, self.device, training=True):
+            self.optimise(task, learner, partial(learner.loss, Vit(self)), recipe, seed)
+        return learner.adapter.frozen()
 
-    def fit(
-        self,
-        start: Adapter,
-        head: TrainingHead,
-        batches: Batches,
-        images: int,
-        recipe: Recipe,
-        checkpoint: Checkpoint = NO_CHECKPOINT,
-    ) -> Adapter:
+    def fit(self, start: Adapter, head: TrainingHead, batches: Batches, images: int, recipe: Recipe) -> Adapter:
         """The papers' recipe, on given uint8 batches."""
         learner = RecipeLearner(start, head, recipe)
         with working(learner, self.device, training=True):
-            self._run_epochs(learner, partial(learner.loss, Vit(self)), batches, images, recipe, checkpoint)
+            self._run_epochs(learner, partial(learner.loss, Vit(self)), batches, images, recipe, NO_CHECKPOINT)
         return learner.adapter.frozen()
 
     def optimise(
@@ -115,11 +125,14 @@ class Engine(Backend):
         seed: int,
         checkpoint: Checkpoint = NO_CHECKPOINT,
     ) -> None:
-        with self._training_batches(task, schedule, seed, checkpoint.epochs_done) as batches:
+        batches: Any = self._feeder.batches(training_orders(task, schedule, seed, checkpoint.epochs_done))
+        with seeded_globals(seed, self.device), closing(batches):
             self._run_epochs(learner, loss, batches, len(task.images), schedule, checkpoint)
 
     def encode(self, images: Inputs, adapters: Adapters) -> Tensor:
         def under_each(pixels: Tensor) -> Tensor:
+            if not self.has_blocks:
+                return torch.stack([self.run(pixels, Pass(adapter)) for adapter in adapters], dim=1)
             with self._settings():
                 stem = Stem(self._frozen, pixels)
                 return torch.stack([self._finish(stem, Pass(adapter)) for adapter in adapters], dim=1)
@@ -127,19 +140,35 @@ class Engine(Backend):
         return self.apply(images, under_each)
 
     @torch.no_grad()
-    def apply(self, images: Inputs, function: Callable[[Tensor], Tensor]) -> Tensor:
-        return torch.cat([function(self._normalised(pixels)) for pixels in self._pixels(images)]).cpu()
+    def apply(
+        self, images: Inputs, function: Callable[[Tensor], Tensor], augmentation: Schedule | None = None
+    ) -> Tensor:
+        return torch.cat([function(self._normalised(pixels)) for pixels in self._pixels(images, augmentation)]).cpu()
+
+    def pixels(self, images: Inputs, augmentation: Schedule | None) -> Tensor:
+        none = torch.empty(0, 3, self.framing.size, self.framing.size, device=self.device)
+        return self._normalised(torch.cat([none, *self._pixels(images, augmentation)]))
 
     def run(self, pixels: Tensor, how: Pass) -> Tensor:
+        if how.adapter or how.tokens is not None or how.prefixes or how.blocks or how.read != "feature":
+            self.require_blocks()
         with self._settings():
-            return self._finish(Stem(how.backbone or self._frozen, pixels, how.tokens), how)
+            if how.backbone or not self.has_blocks:
+                return own_forward(how.backbone or self.vit, pixels, how)
+            return self._finish(Stem(self._frozen, pixels, how.tokens), how)
+
+    def require_blocks(self) -> None:
+        if not self.has_blocks:
+            raise UserError(f"Adapters and prompts need the blocks of a plain ViT, not a {type(self.vit).__name__}.")
 
     def decode(self, images: Images) -> Tensor:
         return torch.cat([pixels.cpu() for pixels in self._pixels(images)])
 
     def private_backbone(self) -> nn.Module:
-        private: nn.Module = copy.deepcopy(self.vit).requires_grad_(True)
-        return private
+        return private_copy(self.vit, self._pretrained)
+
+    def pretrained(self, name: str) -> Pretrained:
+        return self._pretrained[name]
 
     def export(self, adapter: Adapter, folder: Path) -> None:
         attach.export(self.vit, adapter, folder)
@@ -160,19 +189,18 @@ class Engine(Backend):
     def take_peak_memory(self, host_cache_bytes: int) -> int:
         return devices.take_peak_memory(self.device, host_cache_bytes + self._feeder.bytes_kept)
 
-    @contextmanager
-    def _training_batches(self, task: Task, schedule: Schedule, seed: int, first_epoch: int) -> Iterator[Batches]:
-        batches: Any = self._feeder.batches(training_orders(task, schedule, seed, first_epoch))
-        with seeded_globals(seed, self.device), closing(batches):
-            yield batches
-
     def _run_epochs(
         self, learner: Trainee, loss: Loss, batches: Batches, images: int, schedule: Schedule, checkpoint: Checkpoint
     ) -> None:
         normalised = ((self._normalised(pixels), labels) for pixels, labels in batches)
         self.losses = run_epochs(learner, loss, normalised, images, schedule, checkpoint)
 
-    def _pixels(self, images: Inputs) -> Iterator[Tensor]:
+    def _pixels(self, images: Inputs, augmentation: Schedule | None = None) -> Iterator[Tensor]:
+        if augmentation:
+            if not isinstance(images, Images):
+                raise UserError("Only a task's images can be augmented, not pixels that are decoded already.")
+            orders = list(augmented_orders(images, augmentation, self.batch_size))
+            return (pixels for pixels, _ in self._feeder.batches(orders))
         if isinstance(images, Images):
             return self._feeder.framed(images.samples, self.batch_size)
         return map(self._feeder.send, images.split(self.batch_size))
@@ -195,7 +223,7 @@ class Engine(Backend):
 
     def _finish(self, stem: Stem, how: Pass) -> Tensor:
         adapter, blocks = how.adapter, how.blocks or self.depth
-        network = Network(how.backbone, None) if how.backbone else self._network(adapter.form if adapter else None)
+        network = self._network(adapter.form if adapter else None)
         network.set_dropout(adapter.dropout if isinstance(adapter, TrainableAdapter) and adapter.training else 0)
         lent = self._lent(network, adapter) if adapter else {}
         shares_first_block = blocks > 1 and not network.adapts_attention and 0 not in how.prefixes
@@ -206,7 +234,7 @@ class Engine(Backend):
             # Cut off from what made them, or the rehearsal's backward pass would use up the real one's graph.
             copies = tree_map_only(Tensor, lambda each: each.detach().requires_grad_(each.requires_grad), streams)
             inputs = [each for each in tree_leaves(copies) if each is not None]
-            inputs += [*lent.values(), *(how.backbone.parameters() if how.backbone else ())]
+            inputs += lent.values()
             kind = network.dropout, how.read, blocks, tuple(how.prefixes), torch.is_grad_enabled()
             self._warm_up.before(kind, partial(run, *copies, *options), inputs)
             self.warm_up_seconds = self._warm_up.seconds

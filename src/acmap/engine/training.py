@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -12,11 +12,13 @@ from torch.nn import functional
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler, ReduceLROnPlateau
 
+from acmap.datasets.images import Images
 from acmap.datasets.transforms import Augmentation
 from acmap.engine.adapters.adapter import Adapter
 from acmap.engine.learner import Learner, Vit
 from acmap.engine.loading import Order
 from acmap.engine.protocol import NO_CHECKPOINT, Checkpoint, Loss, Trainee, Training
+from acmap.engine.seeds import seeded_globals
 from acmap.engine.settings import Recipe, Schedule
 from acmap.engine.task import Task
 
@@ -49,6 +51,18 @@ class RecipeLearner(Learner):
         return cosine_sgd(self.parameters(), self.recipe.lr, self.recipe.weight_decay, self.recipe.epochs)
 
 
+class SeededRecipeLearner(RecipeLearner):
+    """Its head is drawn as the training starts, so that it depends on the training's seed alone."""
+
+    def __init__(self, start: Adapter, classes: int, width: int, recipe: Recipe) -> None:
+        with seeded_globals(0):
+            super().__init__(start, TrainingHead(classes, width), recipe)
+
+    def optimizer(self) -> tuple[Optimizer, LRScheduler]:
+        self.head.load_state_dict(TrainingHead(*self.head.weight.shape).state_dict())
+        return super().optimizer()
+
+
 def cosine_schedule(optimizer: Optimizer, epochs: int) -> tuple[Optimizer, LRScheduler]:
     return optimizer, LambdaLR(optimizer, lambda epoch: (1 + math.cos(math.pi * epoch / epochs)) / 2)
 
@@ -67,6 +81,13 @@ def training_orders(task: Task, recipe: Schedule, seed: int, first_epoch: int = 
             chosen, batch_seed = shuffled[start : start + recipe.batch_size], rng.getrandbits(64)
             if epoch >= first_epoch:
                 yield Order(task.images[chosen].samples, [labels[i] for i in chosen], augmentation, batch_seed)
+
+
+def augmented_orders(images: Images, schedule: Schedule, batch_size: int) -> Iterator[Order]:
+    """One pass in the images' own order, with crops from torch's global generator."""
+    augmentation = Augmentation(schedule.min_crop_area, schedule.flip)
+    for start in range(0, len(images), batch_size):
+        yield Order(images.samples[start : start + batch_size], (), augmentation, int(torch.randint(2**62, ())))
 
 
 @torch.enable_grad()
@@ -127,20 +148,3 @@ def _step(learner: Trainee, optimizer: Optimizer, loss: Loss, pixels: Tensor, la
     with torch.no_grad():
         learner.after_step()
     return values[0]
-
-
-def fit(
-    forward: Callable[[Tensor], Tensor],
-    parameters: Iterable[nn.Parameter],
-    head: TrainingHead,
-    batches: Batches,
-    images: int,
-    recipe: Recipe,
-) -> None:
-    """The papers' recipe for any differentiable `forward`."""
-
-    class Given(Learner):
-        def optimizer(self) -> tuple[Optimizer, LRScheduler]:
-            return cosine_sgd([*parameters, *head.parameters()], recipe.lr, recipe.weight_decay, recipe.epochs)
-
-    run_epochs(Given(), lambda x, labels: functional.cross_entropy(head(forward(x)), labels), batches, images, recipe)

@@ -10,12 +10,15 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 _watching: list[tuple[Callable[..., None], Any]] = []
 
 
+def takes_pixels(module: nn.Module) -> bool:
+    """Every vision network starts with a convolution over three colours."""
+    return isinstance(module, nn.Conv2d) and module.in_channels == 3
+
+
 @contextmanager
 def watching(noticed: Callable[[], None]) -> Iterator[None]:
-    """Every vision network starts with a convolution over three colours, and a private ViT has timm's blocks."""
-
     def look(module: nn.Module, inputs: Any) -> None:
-        if type(module).__name__ == "Block" or (isinstance(module, nn.Conv2d) and module.in_channels == 3):
+        if takes_pixels(module) and not hasattr(module, "is_counted"):
             noticed()
 
     _watching.append((look, register_module_forward_pre_hook(look)))

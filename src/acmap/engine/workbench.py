@@ -1,8 +1,9 @@
 """What methods ask for work: it answers from the cache or the engine, and charges the run either way."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -17,10 +18,12 @@ from acmap.engine.epoch_checkpoint import EpochCheckpoint
 from acmap.engine.journal import Journal
 from acmap.engine.learner import Backbone, Learner, Vit, working
 from acmap.engine.learner_state import OtherState, tensors_digest
+from acmap.engine.pretrained import Pretrained, own_state, unshare_trainable
 from acmap.engine.protocol import NO_CHECKPOINT, Adapters, Backend, Checkpoint
 from acmap.engine.seeds import derive_seed
 from acmap.engine.settings import Recipe, Schedule
 from acmap.engine.task import Inputs, Task
+from acmap.engine.training import SeededRecipeLearner
 from acmap.support.documents import take
 from acmap.support.errors import UserError
 from acmap.support.files import digest
@@ -41,6 +44,7 @@ class Workbench:
         self.seed = seed
         self.task_count = task_count  # None for a model that is taught lesson by lesson
         self.width, self.depth, self.device = engine.width, engine.depth, engine.device
+        self.has_blocks = engine.has_blocks
         self.journal = Journal()
         self.epoch_checkpoints: Path | None = None  # the folder from which a killed training goes on
         engine.begin_run()
@@ -78,8 +82,17 @@ class Workbench:
         """A random init, which changes no feature yet."""
         return self._engine.initial_adapter(recipe, derive_seed(self.seed, "init", task.index))
 
-    def trainable_backbone(self) -> Backbone:
+    def private_backbone(self) -> Backbone:
+        """A frozen copy of the timm model, to change in any way. Only what differs from the original is stored."""
         return Backbone(self._engine.private_backbone(), self.vit)
+
+    def trainable_backbone(self) -> Backbone:
+        backbone = self.private_backbone().requires_grad_(True)
+        unshare_trainable(backbone)
+        return backbone
+
+    def pretrained(self, name: str) -> Pretrained:
+        return self._engine.pretrained(name)
 
     def train(self, task: Task, start: Adapter, recipe: Recipe) -> Adapter:
         """Train an adapter by the papers' recipe."""
@@ -87,13 +100,11 @@ class Workbench:
             self.warn(ONE_CLASS)
             return start
         recipe = take(Recipe, dict(recipe))  # A method's other settings must not keep it from sharing.
+        learner = SeededRecipeLearner(start, task.classes, self.width, recipe)
         seed = derive_seed(self.seed, "train", task.index)
         key = digest(self._engine.identity, task.key, start.key, dict(recipe), seed)
-
-        def work() -> Mapping[str, Tensor]:
-            return self._engine.train(task, start, recipe, seed, self._checkpoint(key)).weights
-
-        return Adapter(self._trained(key, work, 2 * recipe.epochs * len(task.images)))
+        self._fit(task, learner, recipe, seed, key, is_shared=True)
+        return learner.adapter.frozen()
 
     def fit(self, task: Task, learner: Learner, schedule: Schedule) -> None:
         """Train a learner in place."""
@@ -105,22 +116,7 @@ class Workbench:
         self.journal.fits += 1
         seed = derive_seed(self.seed, "fit", task.index, self.journal.fits)
         key = digest(self._identity(learner), task.key, dict(take(Schedule, dict(schedule))), seed)
-        is_shared = learner.cache_key() is not None
-
-        def work() -> Mapping[str, Tensor] | None:
-            other_state = OtherState(learner, self) if is_shared else None
-            with working(learner, self.device, training=True):
-                loss = partial(learner.loss, self.vit)
-                self._engine.optimise(task, learner, loss, schedule, seed, self._checkpoint(key))
-            if other_state is None:
-                return None
-            if changed := other_state.changed():
-                say_once(logging.INFO, _NOT_CACHED.format(type(learner).__name__, changed[0]))
-                return None
-            return {name: each.cpu().clone() for name, each in learner.state_dict().items()}
-
-        if weights := self._trained(key if is_shared else None, work):
-            learner.load_state_dict(weights)
+        self._fit(task, learner, schedule, seed, key, is_shared=learner.cache_key() is not None)
 
     def features(self, images: Inputs, adapters: Adapters) -> Tensor:
         """(image, adapter, width). None stands for the frozen backbone."""
@@ -145,14 +141,14 @@ class Workbench:
                 self._cache.put("means", keys[position], unit, shelf)
             return self._stacked("means", task.images, adapters, [unit for unit in units if unit])
 
-    def encode(self, images: Inputs, learner: Learner) -> Tensor:
-        """`learner.features` of each image, without augmentation, dropout or gradients."""
+    def encode(self, images: Inputs, learner: Learner, *, augmentation: Schedule | None = None) -> Tensor:
+        """`learner.features` of each image, without dropout or gradients. `augmentation` gives a schedule's crops."""
 
         def work() -> Tensor:
             with working(learner, self.device, training=False):
-                return self._engine.apply(images, partial(learner.features, self.vit))
+                return self._engine.apply(images, partial(learner.features, self.vit), augmentation)
 
-        if not (isinstance(images, Images) and learner.cache_key() is not None):
+        if augmentation or not isinstance(images, Images) or learner.cache_key() is None:
             with self._uncached():
                 return work()
         with self._meter.answering():
@@ -164,27 +160,45 @@ class Workbench:
             self._meter.charge(unit.cost, key)
             return unit.tensors["features"].clone()
 
+    def pixels(self, images: Inputs, *, augmentation: Schedule | None = None) -> Tensor:
+        """As a learner gets them: normalised, and on the device."""
+        return self._engine.pixels(images, augmentation)
+
     def decode(self, images: Images) -> Tensor:
         """Framed uint8 pixels. Their features bypass the cache."""
         return self._engine.decode(images)
 
-    def _trained(
-        self, key: str | None, work: Callable[[], Mapping[str, Tensor] | None], passes: int = 0
-    ) -> dict[str, Tensor]:
-        """`work` gives the trained weights, or None if they do not stand for all that it did."""
-        with self._meter.answering(), self._cache.lock(key) if key else nullcontext():
-            unit = self._cache.get("adapters", key) if key else None
-            if unit is None:
-                with self._own_journal() as journal, self._meter.measuring(passes) as cost:
-                    trained = work()
-                    weights = {_WEIGHT + name: weight for name, weight in (trained or {}).items()}
-                    journal.losses += self._engine.losses
-                    unit = Unit(weights | journal.as_tensors(), cost())
-                if key and trained is not None:
-                    self._cache.put("adapters", key, unit)
-            self._meter.charge(unit.cost, key)
+    def _fit(self, task: Task, learner: Learner, schedule: Schedule, seed: int, key: str, *, is_shared: bool) -> None:
+        """The one way by which anything is trained: from the cache, or by the engine from its last epoch."""
+        with self._meter.answering(), self._cache.lock(key) if is_shared else nullcontext():
+            if is_shared and (unit := self._cache.get("adapters", key)):
+                weights = {n.removeprefix(_WEIGHT): each for n, each in unit.tensors.items() if n.startswith(_WEIGHT)}
+                learner.load_state_dict(weights, strict=False)
+            else:
+                other_state = OtherState(learner, self) if is_shared else None
+                unit = self._optimise(task, learner, schedule, seed, key)
+                if other_state and (changed := other_state.changed()):
+                    say_once(logging.INFO, _NOT_CACHED.format(type(learner).__name__, changed[0]))
+                elif other_state:
+                    weights = {_WEIGHT + name: each.cpu().clone() for name, each in own_state(learner).items()}
+                    self._cache.put("adapters", key, Unit(unit.tensors | weights, unit.cost))
+            self._meter.charge(unit.cost, key if is_shared else None)
         self.journal.replay(unit.tensors)
-        return {name.removeprefix(_WEIGHT): each for name, each in unit.tensors.items() if name.startswith(_WEIGHT)}
+        trained = sum(each.numel() for each in learner.parameters() if each.requires_grad)
+        self.journal.trained_parameters = max(self.journal.trained_parameters, trained)
+
+    def _optimise(self, task: Task, learner: Learner, schedule: Schedule, seed: int, key: str) -> Unit:
+        """Its cost, and what it logged."""
+        labels, by_position = task.labels.to(self.device), replace(task, labels=torch.arange(len(task.labels)))
+
+        def loss(pixels: Tensor, positions: Tensor) -> Tensor:
+            return learner.loss_at(self.vit, pixels, labels[positions], positions)
+
+        with self._own_journal() as journal, self._meter.measuring() as cost:
+            with working(learner, self.device, training=True):
+                self._engine.optimise(by_position, learner, loss, schedule, seed, self._checkpoint(key))
+            journal.losses += self._engine.losses
+            return Unit(journal.as_tensors(), cost())
 
     def _checkpoint(self, key: str) -> Checkpoint:
         if self.epoch_checkpoints is None:
@@ -233,5 +247,5 @@ class Workbench:
         return "" if images.is_excerpt else _unit_key(self._engine.identity, images.key)
 
     def _identity(self, learner: Learner) -> str:
-        weights = tensors_digest(learner.state_dict())
+        weights = tensors_digest(own_state(learner))
         return digest(self._engine.identity, self._code, type(learner).__qualname__, learner.cache_key(), weights)

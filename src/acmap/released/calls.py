@@ -1,10 +1,18 @@
 """Functions that a release had and that acmap itself no longer calls."""
 
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn import functional
 
 from acmap.datasets.readers.image_index import ImageIndex
 from acmap.datasets.readers.label_tables import LabelTable, read_label_table
 from acmap.datasets.readers.reading import Reading
+from acmap.engine.learner import Learner
+from acmap.engine.settings import Recipe
+from acmap.engine.training import Batches, TrainingHead, cosine_sgd, run_epochs
 
 
 def read_table(file: Path, index: ImageIndex, label_column: str | None) -> LabelTable:
@@ -13,3 +21,20 @@ def read_table(file: Path, index: ImageIndex, label_column: str | None) -> Label
 
 DOUBTFUL_CAPTION = "ACMap (L=0)"
 DOUBT = "† The published L=0 row equals the published row without CM in all four figures, so it may be that run."
+
+
+def fit(
+    forward: Callable[[Tensor], Tensor],
+    parameters: Iterable[nn.Parameter],
+    head: TrainingHead,
+    batches: Batches,
+    images: int,
+    recipe: Recipe,
+) -> None:
+    """The papers' recipe for any differentiable `forward`."""
+
+    class Given(Learner):
+        def optimizer(self) -> Any:
+            return cosine_sgd([*parameters, *head.parameters()], recipe.lr, recipe.weight_decay, recipe.epochs)
+
+    run_epochs(Given(), lambda x, labels: functional.cross_entropy(head(forward(x)), labels), batches, images, recipe)

@@ -66,6 +66,8 @@ MOVED = {
     "methods.state:unpack": "engine.packing:unpack",
     "methods.tensor_files": "support.tensor_files",
     "methods.training": "engine.training",
+    "methods.training:fit": "released.calls:fit",
+    "engine.training:fit": "released.calls:fit",
     "methods.weights": "engine.backbone.weights",
     "methods.workbench": "engine.workbench",
     "methods.workbench:Bill": "engine.billing:Bill",

@@ -12,13 +12,21 @@ from timm.models.vision_transformer import Attention, Block, VisionTransformer, 
 from torch import Tensor
 
 import acmap.engine.adapters.bottleneck  # noqa: F401 (so that PeftModel.from_pretrained knows our adapter)
-from acmap.engine.backbone.checkpoints import read_state
+from acmap.engine.backbone.checkpoints import read_state, read_tensors_of
 from acmap.engine.backbone.conversion import from_transformers
 from acmap.engine.backbone.weights import Weights, find_weights
 from acmap.support.arguments import checked_arguments
 from acmap.support.errors import UserError, describe
 from acmap.support.terminal import say_once
 
+# transformers leaves its defaults out of CLIP's config.
+_CLIP: dict[str, Any] = {
+    "hidden_size": 768,
+    "intermediate_size": 3072,
+    "num_hidden_layers": 12,
+    "num_attention_heads": 12,
+}
+_CLIP |= {"patch_size": 32, "hidden_act": "quick_gelu", "layer_norm_eps": 1e-5}
 _USUAL_HEADS = {192: 3, 384: 6, 768: 12, 1024: 16, 1280: 16}
 
 
@@ -30,29 +38,79 @@ def load_backbone(name: str | PathLike[str], image_size: int = 224) -> VisionTra
 
 def build_backbone(weights: Weights, image_size: int) -> VisionTransformer:
     try:
-        state, shown = read_state(weights.path)
-        config = weights.config | shown
-        _check_size(state, image_size)
-        if "register_tokens" in state:
-            state.setdefault("mask_token", torch.empty(0))  # By this timm knows DINOv2's layout.
-        with torch.device("meta"):
-            vit = _empty_model(config, state, image_size)
-        if "model_type" in config:
-            state = from_transformers(state, vit.patch_embed.grid_size[0])
-        else:
-            state = checkpoint_filter_fn(state, vit)
-        _check_names(vit, state)
-        vit.load_state_dict({name: weight.float().clone() for name, weight in state.items()}, assign=True)
+        vit = _plain_vit(weights, image_size) if _means_plain_vit(weights.config) else _any_model(weights, image_size)
     except UserError as error:
         raise UserError(f"Cannot load the backbone {weights.name}: {error}") from None
     except KeyError as error:
         raise UserError(f"Cannot load {weights.name} as a plain ViT: it has no {error}.") from None
     except Exception as error:  # torch and timm each fail their own way on a state that is not quite a ViT's.
-        raise UserError(f"Cannot load {weights.name} as a plain ViT ({describe(error)}).") from None
+        raise UserError(f"Cannot load {weights.name} as a backbone ({describe(error)}).") from None
     for assumption in vit.assumptions:
         say_once(logging.WARNING, assumption)
     frozen: VisionTransformer = vit.eval().requires_grad_(False)
     return frozen
+
+
+def is_plain_vit(model: Any) -> bool:
+    """One whose blocks the engine can run itself, and whose feature is the class token or the mean of the patches."""
+    if type(model) is not VisionTransformer or model.global_pool not in ("token", "avg"):
+        return False
+    attentions = [block.attn if type(block) is Block else None for block in model.blocks]
+    return all(type(each) is Attention and getattr(each, "gate", None) is None for each in attentions)
+
+
+def _architecture(config: dict[str, Any]) -> str | None:
+    return config.get("timm_name") or config.get("architecture")
+
+
+def _means_plain_vit(config: dict[str, Any]) -> bool:
+    if (name := _architecture(config)) is None:
+        return True
+    if not timm.models.is_model_in_modules(name, ["vision_transformer", "deit"]):
+        return False
+    with torch.device("meta"):
+        return is_plain_vit(_timm_model(config))
+
+
+def _timm_model(config: dict[str, Any], **options: Any) -> Any:
+    pooling = {"global_pool": config["global_pool"]} if config.get("global_pool") else {}
+    name, options = str(_architecture(config)), config.get("model_args", {}) | pooling | options
+    model: Any = timm.create_model(name, **options | {"num_classes": 0})
+    model.pretrained_cfg, model.assumptions = model.pretrained_cfg | config.get("pretrained_cfg", {}), []
+    return model
+
+
+def _any_model(weights: Weights, image_size: int) -> Any:
+    """As timm itself loads it."""
+    usual = timm.models.get_pretrained_cfg(str(_architecture(weights.config)))
+    size = {"img_size": image_size} if usual and usual.fixed_input_size else {}
+    given = {"state_dict": read_tensors_of(weights.path), "custom_load": False}
+    model = _timm_model(weights.config, pretrained=True, pretrained_cfg_overlay=given, **size).eval()
+    model.pretrained_cfg = model.default_cfg = {key: model.pretrained_cfg[key] for key in ("mean", "std")}
+    with torch.no_grad():
+        model.head_hidden_size = model(torch.zeros(1, 3, image_size, image_size)).shape[1]
+    return model
+
+
+def _plain_vit(weights: Weights, image_size: int) -> Any:
+    state, shown = read_state(weights.path)
+    config = weights.config | shown
+    if config.get("model_type", "").startswith("clip"):
+        config = _CLIP | config | config.get("vision_config", {})
+    _check_size(state, image_size)
+    if "register_tokens" in state:
+        state.setdefault("mask_token", torch.empty(0))  # By this timm knows DINOv2's layout.
+    with torch.device("meta"):
+        vit = (
+            _timm_model(config, img_size=image_size) if _architecture(config) else _bare_vit(config, state, image_size)
+        )
+    if "model_type" in config:
+        state = from_transformers(state, vit.patch_embed.grid_size[0])
+    else:
+        state = checkpoint_filter_fn(state, vit)
+    _check_names(vit, state)
+    vit.load_state_dict({name: weight.float().clone() for name, weight in state.items()}, assign=True)
+    return vit
 
 
 def _check_names(vit: VisionTransformer, state: dict[str, Tensor]) -> None:
@@ -72,32 +130,20 @@ def _check_names(vit: VisionTransformer, state: dict[str, Tensor]) -> None:
 
 
 def _check_size(state: dict[str, Tensor], image_size: int) -> None:
-    ends = ("patch_embed.proj.weight", "patch_embeddings.projection.weight")
+    ends = ("patch_embed.proj.weight", "patch_embeddings.projection.weight", "patch_embedding.weight")
     patch = next(weight.shape[-1] for name, weight in state.items() if name.endswith(ends))
     if image_size % patch:
         below = max(patch, image_size // patch * patch)
         raise UserError(f"image_size={image_size} does not fit its {patch} px patches. Try {below} or {below + patch}.")
 
 
-def _empty_model(config: dict[str, Any], state: dict[str, Tensor], image_size: int) -> Any:
-    common: dict[str, Any] = {"img_size": image_size, "num_classes": 0} | {
-        key: config[key] for key in ["global_pool"] if config.get(key)
-    }
-    if name := config.get("timm_name") or config.get("architecture"):
-        vit: Any = timm.create_model(name, **{**config.get("model_args", {}), **common})
-        pixels = {**vit.pretrained_cfg, **config.get("pretrained_cfg", {})}
-        vit.assumptions = []
-    else:
-        shape = _transformers_shape(config) if "model_type" in config else _inferred_shape(config, state)
-        vit = VisionTransformer(**common, **shape)
-        vit.assumptions = list(_assumptions(config, shape["num_heads"]))
-        pixels = {"mean": config.get("image_mean", 0.5), "std": config.get("image_std", 0.5)}
-    plain = type(vit) is VisionTransformer and vit.global_pool in ("token", "avg")
-    if not (plain and all(type(b) is Block and type(b.attn) is Attention for b in vit.blocks)) or any(
-        getattr(block.attn, "gate", None) is not None for block in vit.blocks
-    ):
-        raise UserError("it is not a plain ViT whose feature is the class token or the mean of the patches.")
-    vit.pretrained_cfg = pixels
+def _bare_vit(config: dict[str, Any], state: dict[str, Tensor], image_size: int) -> Any:
+    shape = _transformers_shape(config) if "model_type" in config else _inferred_shape(config, state)
+    vit: Any = VisionTransformer(image_size, num_classes=0, global_pool=config.get("global_pool") or "token", **shape)
+    if not is_plain_vit(vit):
+        raise UserError("its feature is neither the class token nor the mean of the patches. Name its architecture.")
+    vit.pretrained_cfg = {"mean": config.get("image_mean", 0.5), "std": config.get("image_std", 0.5)}
+    vit.assumptions = list(_assumptions(config, shape["num_heads"]))
     return vit
 
 
@@ -112,9 +158,10 @@ def _assumptions(config: dict[str, Any], heads: int) -> Iterator[str]:
 
 def _transformers_shape(config: dict[str, Any]) -> dict[str, Any]:
     dinov2 = config["model_type"] == "dinov2"
-    known = dinov2 or config["model_type"] == "vit"
-    if not known or config.get("use_swiglu_ffn") or config.get("hidden_act", "gelu") != "gelu":
-        raise UserError("of the transformers layouts, only ViT and DINOv2 with a GELU MLP are supported.")
+    clip, activation = config["model_type"].startswith("clip"), config.get("hidden_act", "gelu")
+    known = dinov2 or clip or config["model_type"] == "vit"
+    if not known or config.get("use_swiglu_ffn") or activation not in ("gelu", "quick_gelu"):
+        raise UserError("of the transformers layouts, only ViT, DINOv2 and CLIP with a GELU MLP are supported.")
     return {
         "patch_size": config["patch_size"],
         "embed_dim": config["hidden_size"],
@@ -123,6 +170,8 @@ def _transformers_shape(config: dict[str, Any]) -> dict[str, Any]:
         "mlp_ratio": config["mlp_ratio"] if dinov2 else (config["intermediate_size"] + 0.5) / config["hidden_size"],
         "qkv_bias": config.get("qkv_bias", True),
         "init_values": 1.0 if dinov2 else None,
+        "pre_norm": clip,
+        "act_layer": None if activation == "gelu" else activation,
         "norm_layer": lambda width, **options: torch.nn.LayerNorm(width, config["layer_norm_eps"], **options),
     }
 

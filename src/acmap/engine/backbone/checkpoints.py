@@ -4,6 +4,7 @@ import argparse
 import pickle
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,11 @@ from acmap.engine.backbone.weights import shards
 from acmap.support.errors import UserError, describe
 from acmap.support.terminal import log
 
-_FIRST_LAYERS = ("patch_embed.proj.weight", "embeddings.patch_embeddings.projection.weight")
+_FIRST_LAYERS = (
+    "patch_embed.proj.weight",
+    "embeddings.patch_embeddings.projection.weight",
+    "embeddings.patch_embedding.weight",
+)
 # Where a checkpoint holds several ViTs, the one that is meant for use, and the ones that are not.
 _PREFERRED, _AUXILIARY = ("teacher", "target_encoder", "base_encoder", "encoder_q"), ("ema", "momentum", "optimizer")
 _UNUSED = ("head.", "fc.", "decoder_", "masked_embed")  # a classifier, and what only pretraining needs
@@ -27,6 +32,7 @@ _RENAMES = {
     r"^blocks\.\d+\.(\d+)\.": r"blocks.\1.",  # DINOv2 trains its blocks in chunks
     r"\.gamma_(\d)$": r".ls\1.gamma",  # DeiT III
 }.items()
+_OTHER_MODELS = 'For another of timm\'s models, put a config.json such as {"architecture": "resnet18"} beside it.'
 _NUMPY_SCALAR = np.float64(0).__reduce__()[0]
 # Plain records that training scripts save beside the weights.
 _HARMLESS: list[Any] = [
@@ -38,17 +44,28 @@ _HARMLESS: list[Any] = [
 
 def read_state(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """The ViT's weights without any wrapper or prefix, and what the file shows of its config."""
-    try:
-        if path.suffix == ".npz":
+    if path.suffix == ".npz":
+        with _explaining(path):
             return _from_google(path)
-        weights = {name: weight for shard in shards(path) for name, weight in _tensors(_load(shard))}
+    weights = read_tensors_of(path)
+    prefix = _prefix(list(weights))
+    state = {_in_timms_words(name.removeprefix(prefix)): w for name, w in weights.items() if name.startswith(prefix)}
+    return {name: w for name, w in state.items() if not name.startswith(_UNUSED)}, {"is_moco": "base_encoder" in prefix}
+
+
+def read_tensors_of(path: Path) -> dict[str, Tensor]:
+    with _explaining(path):
+        return {name: weight for shard in shards(path) for name, weight in _tensors(_load(shard))}
+
+
+@contextmanager
+def _explaining(path: Path) -> Iterator[None]:
+    try:
+        yield
     except UserError:
         raise
     except Exception as error:  # Any file can arrive here, and each reader fails its own way.
         raise UserError(_why_unreadable(path, error)) from None
-    prefix = _prefix(list(weights))
-    state = {_in_timms_words(name.removeprefix(prefix)): w for name, w in weights.items() if name.startswith(prefix)}
-    return {name: w for name, w in state.items() if not name.startswith(_UNUSED)}, {"is_moco": "base_encoder" in prefix}
 
 
 def _in_timms_words(name: str) -> str:
@@ -76,7 +93,7 @@ def _prefix(names: list[str]) -> str:
     found = [name.removesuffix(end) for name in names for end in _FIRST_LAYERS if name.endswith(end)]
     if not found:
         held = f"Its tensors are named like {names[0]}." if names else "It holds no tensors."
-        raise UserError(f"it is not a ViT in timm's, transformers' or Google's layout. {held}")
+        raise UserError(f"it is not a ViT in timm's, transformers' or Google's layout. {held} {_OTHER_MODELS}")
     main = [prefix for prefix in found if not any(word in prefix for word in _AUXILIARY)] or found
     chosen = [prefix for prefix in main if any(word in prefix for word in _PREFERRED)] or main
     chosen = [prefix for prefix in chosen if prefix == "state_dict."] or chosen

@@ -1,4 +1,4 @@
-"""ViT and DINOv2 weights from the transformers layout to timm's."""
+"""ViT, DINOv2 and CLIP weights from the transformers layout to timm's."""
 
 import re
 
@@ -20,8 +20,19 @@ _RENAMES = (
     (r"\.intermediate\.dense", ".mlp.fc1"),
     (r"\.output\.dense", ".mlp.fc2"),
     (r"\.layer_scale(\d)\.lambda1", r".ls\1.gamma"),
+    (r"^embeddings\.class_embedding", "cls_token"),  # CLIP's, from here on
+    (r"^embeddings\.position_embedding\.weight", "pos_embed"),
+    (r"^embeddings\.patch_embedding", "patch_embed.proj"),
+    (r"^pre_layrnorm", "norm_pre"),
+    (r"^post_layernorm", "norm"),
+    (r"^encoder\.layers\.", "blocks."),
+    (r"\.layer_norm(\d)", r".norm\1"),
+    (r"\.self_attn\.out_proj", ".attn.proj"),
+    (r"\.self_attn\.q_proj", ".attn.query"),
+    (r"\.self_attn\.k_proj", ".attn.key"),
+    (r"\.self_attn\.v_proj", ".attn.value"),
 )
-_UNUSED = ("classifier.", "pooler.", "embeddings.mask_token")
+_UNUSED = ("classifier.", "pooler.", "embeddings.mask_token", "embeddings.position_ids")
 
 
 def from_transformers(state: dict[str, Tensor], grid: int) -> dict[str, Tensor]:
@@ -35,7 +46,9 @@ def from_transformers(state: dict[str, Tensor], grid: int) -> dict[str, Tensor]:
     for query in [name for name in converted if ".query." in name]:
         parts = [converted.pop(query.replace("query", part)) for part in ("query", "key", "value")]
         converted[query.replace("query", "qkv")] = torch.cat(parts)
-    converted["pos_embed"] = _resample_positions(converted["pos_embed"].float(), grid)
+    width = converted["cls_token"].shape[-1]
+    converted["cls_token"] = converted["cls_token"].view(1, 1, width)
+    converted["pos_embed"] = _resample_positions(converted["pos_embed"].float().view(1, -1, width), grid)
     return converted
 
 

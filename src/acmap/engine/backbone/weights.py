@@ -114,8 +114,8 @@ def _hub_name(name: str) -> str:
     if name in tagged:
         return name
     if "." in name or not timm.is_model_pretrained(name):
-        hint = unknown("backbone", name, (tag for tag in tagged if "vit" in tag or "deit" in tag)).split(" Valid:")[0]
-        raise UserError(f"{hint} Give a timm ViT's name, a Hugging Face repository, or a path.")
+        hint = unknown("backbone", name, tagged).split(" Valid:")[0]
+        raise UserError(f"{hint} Give a timm model's name, a Hugging Face repository, or a path.")
     full = f"{name}.{timm.models.get_pretrained_cfg(name).tag}"  # type: ignore[union-attr]
     log.warning("The backbone %s has no tag, so it means timm's default, %s.", name, full)
     return full
