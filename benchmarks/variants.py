@@ -100,7 +100,7 @@ class Variant:
             **take(Encoding, usual).model_dump(),
         }
         same_protocol = {**self.protocol, "precision": None} == {**protocol, "precision": None}
-        return same_protocol and not self.method.code and self.changed.keys() <= paper.ABLATED.keys()
+        return same_protocol and not self.method.code and self.changed.keys() <= {*paper.ABLATED, "buffer"}
 
 
 class Resolver:

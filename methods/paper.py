@@ -21,7 +21,7 @@ SPLITS = {
     "objectnet": "B0-Inc10",
     "omnibenchmark": "B0-Inc30",
 }
-LATER_SPLITS = {"imagenet-r": "B0-Inc20"}  # as the papers since EASE have it
+LATER_SPLITS = {"imagenet-r": "B0-Inc20", "cifar100": "B0-Inc10"}  # as other papers have them
 
 # The papers leave pixels in [0, 1], although these weights were trained on normalised ones.
 PROTOCOL: dict[str, dict[str, Any]] = {

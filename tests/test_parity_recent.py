@@ -2,7 +2,8 @@
 
 Their code learned six tasks of two classes from the images of parity.safetensors, in whole batches without augmentation
 or dropout, on that file's ViT with its blocks repeated to a depth of 8. The file has each random initial value, each
-step's loss and each task's scores. docs/methods.md gives the commits, and what it took to run them.
+step's loss and each task's scores. CaRE's first experts were given random scales: from zero, its recognisers magnify
+rounding errors 300-fold. docs/methods.md gives the commits, and what it took to run them.
 """
 
 import pytest

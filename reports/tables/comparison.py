@@ -152,7 +152,7 @@ def published_table(grid: Grid) -> Table:
             figures: dict[str, float | None] = {}
             for measure in MEASURES:
                 mean, figure = cell.summary(measure).mean, getattr(printed, measure)
-                gap = None if mean is None else mean - figure
+                gap = None if mean is None or figure is None else mean - figure
                 figures |= {f"{measure}_measured": mean, f"{measure}_published": figure, f"{measure}_difference": gap}
             about = {"seeds": len(cell.results), "source": printed.source, "departures": run.method.departures}
             shown = {

@@ -21,13 +21,14 @@ def tasks(shapes):
 def trainings(name, tasks, **settings):
     """The start and the end of each adapter that the method has trained."""
     engine, seen = make_engine(), []
-    train = engine.train
+    optimise = engine.optimise
 
-    def watched(task, start, *rest):
-        seen.append((start.key, (end := train(task, start, *rest)).key))
-        return end
+    def watched(task, learner, *rest):
+        start = learner.adapter.frozen().key
+        optimise(task, learner, *rest)
+        seen.append((start, learner.adapter.frozen().key))
 
-    engine.train = watched
+    engine.optimise = watched
     trained(name, tasks, engine=engine, **settings)
     return seen
 

@@ -16,7 +16,7 @@ from acmap.benchmarks import runner
 from acmap.engine.learner import working
 from acmap.methods.registry import BUILT_IN
 
-EXAMPLES = {"distilled.py": "Distilled", "largest_magnitude.py": "LargestMagnitude"}
+EXAMPLES = {"distilled.py": "Distilled", "largest_magnitude.py": "LargestMagnitude", "any_tuner.py": "IA3"}
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +45,7 @@ def test_an_example_resumes_exactly(shapes, backbone, monkeypatch, file):
     monkeypatch.setattr(runner, "_step", lambda method, seen: step(method, seen) if len(seen) >= 3 else 1 / 0)
     resumed = run(shapes, backbone, **options).json
     assert numbers(resumed) == numbers(clean) and clean["image_passes"] > 0
-    assert [task["losses"] for task in resumed["tasks"]] == [task["losses"] for task in clean["tasks"]]
+    assert [task.get("losses") for task in resumed["tasks"]] == [task.get("losses") for task in clean["tasks"]]
 
 
 def test_the_merge_hook_replaces_the_rule(tasks):

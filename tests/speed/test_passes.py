@@ -1,8 +1,10 @@
 """What a pass costs: ViT-B/16 at 224 px."""
 
+import copy
 from functools import partial
 from itertools import repeat
 
+import peft
 import pytest
 import torch
 
@@ -31,8 +33,8 @@ class Shortcut(Engine):
         generator = torch.Generator().manual_seed(seed)
         return Adapter({name: torch.randn(w.shape, generator=generator) / 50 for name, w in start.weights.items()})
 
-    def optimise(self, task, learner, loss, schedule, seed):
-        for parameter in learner.parameters():
+    def optimise(self, task, learner, loss, schedule, seed, checkpoint=None):
+        for parameter in (each for each in learner.parameters() if each.requires_grad):
             parameter.data += torch.randn(parameter.shape) / 50
 
     def encode(self, images, adapters):
@@ -98,7 +100,7 @@ def test_inference_against_stock_timm(engine, plain, pixels, ratio, record):
 def test_features_against_stock_timm(engine, plain, tasks, benchmark, record):
     """Under an adapter that has really been trained, on a test image of each class."""
     recipe = Recipe(epochs=5, batch_size=2)
-    adapters = [None, Engine.train(engine, Task.of(tasks[0]), engine.initial_adapter(recipe, 0), recipe, 0)]
+    adapters = [None, plain.train(Task.of(tasks[0]), engine.initial_adapter(recipe, 0), recipe, 0)]
     pixels = engine.decode(Images(task.test.images.samples[at] for task in tasks for at in (0, -1)))
     found = benchmark.pedantic(engine.encode, [pixels, adapters])
     cosines = torch.cosine_similarity(found, plain.encode(pixels, adapters), dim=2)
@@ -139,3 +141,16 @@ def test_training_step(engine, plain, pixels, ratio, record):
         )
 
     record("Stock / acmap, one training step", 1 / ratio(step(engine), step(plain), 9))
+
+
+def test_lora_step_through_the_private_backbone(engine, pixels, ratio, record):
+    private, stock = Workbench(engine, Cache(), 0).private_backbone(), copy.deepcopy(engine.vit)
+    batch = pixels.to(engine.device) / 255
+
+    def step(network, model):
+        peft.inject_adapter_in_model(peft.LoraConfig(r=10, target_modules=["qkv"]), model)
+        optimizer = torch.optim.SGD([each for each in model.parameters() if each.requires_grad], 1e-3)
+        return lambda: (optimizer.zero_grad(), network(batch).square().mean().backward(), optimizer.step())
+
+    found = ratio(step(private, private.model), step(stock, stock), 9)
+    record("Stock timm and peft in fp32 / private backbone, one LoRA step", 1 / found)

@@ -19,7 +19,7 @@ from acmap.engine.journal import Journal
 from acmap.engine.learner import Backbone, Learner, Vit, working
 from acmap.engine.learner_state import OtherState, tensors_digest
 from acmap.engine.pretrained import Pretrained, own_state, unshare_trainable
-from acmap.engine.protocol import NO_CHECKPOINT, Adapters, Backend, Checkpoint
+from acmap.engine.protocol import NO_CHECKPOINT, Adapters, Backend, Checkpoint, Loss
 from acmap.engine.seeds import derive_seed
 from acmap.engine.settings import Recipe, Schedule
 from acmap.engine.task import Inputs, Task
@@ -189,16 +189,18 @@ class Workbench:
 
     def _optimise(self, task: Task, learner: Learner, schedule: Schedule, seed: int, key: str) -> Unit:
         """Its cost, and what it logged."""
-        labels, by_position = task.labels.to(self.device), replace(task, labels=torch.arange(len(task.labels)))
-
-        def loss(pixels: Tensor, positions: Tensor) -> Tensor:
-            return learner.loss_at(self.vit, pixels, labels[positions], positions)
-
+        loss: Loss = partial(learner.loss, self.vit)
+        if type(learner).loss_at is not Learner.loss_at:  # The engine then carries positions in the place of labels.
+            loss = partial(self._loss_at, learner, task.labels.to(self.device))
+            task = replace(task, labels=torch.arange(len(task.labels)))
         with self._own_journal() as journal, self._meter.measuring() as cost:
             with working(learner, self.device, training=True):
-                self._engine.optimise(by_position, learner, loss, schedule, seed, self._checkpoint(key))
+                self._engine.optimise(task, learner, loss, schedule, seed, self._checkpoint(key))
             journal.losses += self._engine.losses
             return Unit(journal.as_tensors(), cost())
+
+    def _loss_at(self, learner: Learner, labels: Tensor, pixels: Tensor, positions: Tensor) -> Tensor:
+        return learner.loss_at(self.vit, pixels, labels[positions], positions)
 
     def _checkpoint(self, key: str) -> Checkpoint:
         if self.epoch_checkpoints is None:

@@ -84,7 +84,8 @@ def _any_model(weights: Weights, image_size: int) -> Any:
     """As timm itself loads it."""
     usual = timm.models.get_pretrained_cfg(str(_architecture(weights.config)))
     size = {"img_size": image_size} if usual and usual.fixed_input_size else {}
-    given = {"state_dict": read_tensors_of(weights.path), "custom_load": False}
+    # Told of classes, timm drops the file's classifier.
+    given = {"state_dict": read_tensors_of(weights.path), "custom_load": False, "num_classes": 1}
     model = _timm_model(weights.config, pretrained=True, pretrained_cfg_overlay=given, **size).eval()
     model.pretrained_cfg = model.default_cfg = {key: model.pretrained_cfg[key] for key in ("mean", "std")}
     with torch.no_grad():
