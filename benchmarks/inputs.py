@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from acmap.datasets.catalogue import CATALOGUE
 from acmap.datasets.images import Dataset
 from acmap.datasets.readers.reading import Reading
-from acmap.datasets.sources import is_present, open_dataset, placeholder, scored_on
+from acmap.datasets.sources import absent_entries, is_present, open_dataset, stand_in
+from acmap.datasets.splits import parse_split
+from acmap.datasets.tasks import Selection, make_tasks
 from acmap.engine.backbone.weights import Weights, find_weights, weights_at_hand
 from acmap.support.errors import UserError
 from acmap.support.terminal import log
@@ -21,6 +22,15 @@ class Inputs:
     datasets: dict[DatasetKey, Dataset]
     missing: list[str] = field(default_factory=list)
     backbones: dict[str, Weights] = field(default_factory=dict)  # by the name that was given
+    _task_counts: dict[object, int] = field(default_factory=dict, init=False)
+
+    def task_count(self, key: DatasetKey, split: str, selection: Selection) -> int:
+        """It refuses a scenario that does not fit the data. No seed changes either."""
+        if (key, split, selection) not in self._task_counts:
+            self._task_counts[key, split, selection] = len(
+                make_tasks(self.datasets[key], parse_split(split), 0, selection)
+            )
+        return self._task_counts[key, split, selection]
 
 
 def gather(
@@ -35,15 +45,14 @@ def gather(
         backbones = {name: find_weights(name) for name in names}
         return Inputs(backbones[names[0]], datasets | _open_all(absent, data), [], backbones)
     missing, backbones = [], {}
-    for source in dict.fromkeys(source for source, _ in absent):
-        entry = CATALOGUE[source]
+    for entry in dict.fromkeys(entry for source, _ in absent for entry in absent_entries(source, data)):
         action = "to unpack" if (data / entry.archive).exists() else "to download"
         missing.append(f"{entry.title}, {action} as {data / entry.archive}")
     for name in names:
         if (weights := weights_at_hand(name)) is None:
             missing.append(f"the weights of {name}, to download")
         backbones[name] = weights or Weights(name=name, path=Path(), config={}, fingerprint=name)
-    datasets |= {(source, reading): scored_on(placeholder(CATALOGUE[source]), reading) for source, reading in absent}
+    datasets |= {(source, reading): stand_in(source, data, reading) for source, reading in absent}
     return Inputs(backbones[names[0]], datasets, missing, backbones)
 
 

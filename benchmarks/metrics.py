@@ -46,3 +46,15 @@ def confusions(predicted: Tensor, labels: Tensor, most: int = 10) -> list[tuple[
     """The commonest mistakes: the true class, the predicted one, and how many images."""
     mistakes = Counter(pair for pair in zip(labels.tolist(), predicted.tolist(), strict=True) if pair[0] != pair[1])
     return [(true, taken_for, count) for (true, taken_for), count in mistakes.most_common(most)]
+
+
+def by_group(predicted: Tensor, labels: Tensor, training_images: Tensor, base: Sequence[int]) -> dict[str, float]:
+    """Accuracy by how many training images a class has, and on the first task's classes and the later ones."""
+    images, is_base = training_images[labels], torch.isin(labels, torch.tensor(base))
+    groups = {"many": images > 100, "some": (images >= 20) & (images <= 100), "few": images < 20}
+    groups |= {"base": is_base, "later": ~is_base}
+    return {
+        name: 100 * int((predicted == labels)[rows].sum()) / int(rows.sum())
+        for name, rows in groups.items()
+        if rows.any()
+    }

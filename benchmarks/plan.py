@@ -18,7 +18,7 @@ from acmap.benchmarks.results import BackboneInfo, DatasetInfo, MethodInfo, Run,
 from acmap.benchmarks.suite import BackboneEntry, DatasetEntry, MethodEntry, Suite
 from acmap.benchmarks.variants import Resolver, Variant
 from acmap.datasets.readers.reading import Reading
-from acmap.datasets.splits import Split
+from acmap.datasets.splits import DOMAINS
 from acmap.datasets.tasks import ordered_names
 from acmap.engine.settings import MATHS_VERSION
 from acmap.methods import paper
@@ -125,10 +125,10 @@ def _setup(variant: Variant, split: str, seed: int, inputs: Inputs, now: float) 
         if variant.selection.class_order is not None:
             order = tuple(ordered_names(dataset, variant.selection))
             variant = replace(variant, selection=variant.selection.model_copy(update={"class_order": order}))
-        sizes = Split.parse(split).task_sizes(len(dataset.classes[: variant.selection.max_classes]))
+        tasks = inputs.task_count(variant.dataset_key, split, variant.selection)
     except UserError as error:
         raise UserError(f"{dataset.name}: {error}") from None
-    notes = [f"{split} leaves a single task, so nothing is learned incrementally."] * (len(sizes) == 1)
+    notes = [f"{split} leaves a single task, so nothing is learned incrementally."] * (tasks == 1)
     for note in notes:
         say_once(logging.WARNING, f"{dataset.name}: {note}")
     as_published = (
@@ -138,6 +138,10 @@ def _setup(variant: Variant, split: str, seed: int, inputs: Inputs, now: float) 
         and variant.has_paper_settings()
     )
     method, protocol = _method_info(variant, as_published=as_published), variant.protocol
+    if split != DOMAINS:
+        protocol = {
+            key: value for key, value in protocol.items() if key not in ("domain_order", "allow_missing_classes")
+        }
     identity = (method.name, method.code, method.settings, dataset.name, dataset.fingerprint, split, seed, protocol)
     run = Run(
         id=digest(MATHS_VERSION, weights.fingerprint, *identity, *[method.version] * (method.version != 1)),
@@ -166,7 +170,7 @@ def _setup(variant: Variant, split: str, seed: int, inputs: Inputs, now: float) 
         method_source=variant.method.source,
         dataset_source=variant.source,
         skip_bad_images=variant.selection.skip_bad_images,
-        tasks=len(sizes),
+        tasks=tasks,
         reading=variant.reading,
     )
 

@@ -1,9 +1,11 @@
 """The stored formats of runs and analyses. docs/formats.md describes each field."""
 
+from statistics import fmean, harmonic_mean
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
+from acmap.datasets.splits import STORED_SPLIT
 from acmap.support.documents import Added, Growing
 
 
@@ -64,7 +66,7 @@ class Run(Stored):
     caption: str  # the method and its variant, whatever the user labelled it
     method: MethodInfo
     dataset: DatasetInfo
-    split: Annotated[str, Field(pattern="^B[0-9]{1,6}-Inc[1-9][0-9]{0,5}$")]
+    split: Annotated[str, Field(pattern=STORED_SPLIT)]
     seed: int
     backbone: BackboneInfo
     protocol: dict[str, Any]
@@ -91,8 +93,18 @@ class Run(Stored):
         return self.protocol.get("evaluate_on") == "val"
 
     @property
+    def scenario(self) -> str:
+        """What sets it apart besides its split."""
+        protocol, words = self.protocol, []
+        if "imbalance" in protocol:
+            words.append(f"{protocol.get('imbalance_order', 'ordered')} tail {protocol['imbalance']:g}")
+        if "shots_by_seed" in protocol:
+            words.append(f"{protocol['shots']}-shot")
+        return ", ".join(words)
+
+    @property
     def place(self) -> str:
-        details = [self.backbone.label, "validation" * self.is_validation, f"seed {self.seed}"]
+        details = [self.scenario, self.backbone.label, "validation" * self.is_validation, f"seed {self.seed}"]
         return ", ".join([f"{self.dataset.name} {self.split}", *filter(None, details)])
 
     @property
@@ -139,6 +151,27 @@ class Result(Run):
     warnings: Annotated[list[str], Added(was=[])] = []
     stored_bytes: Annotated[int | None, Added()] = None  # with the kept images, as uint8 at the network's size
     kept_images: Annotated[int, Added(was=0)] = 0
+    groups: Annotated[dict[str, float], Added(was={})] = {}  # final accuracy on groups of classes
+
+    @property
+    def backward_transfer(self) -> float | None:
+        """The mean, over all tasks but the last, of the final accuracy less that right after the task."""
+        pairs = [(self.tasks[-1].per_task[index], task.per_task[index]) for index, task in enumerate(self.tasks[:-1])]
+        changes = [final - first for final, first in pairs if final is not None and first is not None]
+        return fmean(changes) if changes else None
+
+    @property
+    def fall(self) -> float | None:
+        return None if self.tasks[0].top1 is None else self.tasks[0].top1 - self.final
+
+    @property
+    def harmonic_mean(self) -> float | None:
+        """Of the final accuracies on the first task's classes and on the later ones."""
+        return (
+            harmonic_mean([self.groups["base"], self.groups["later"]])
+            if {"base", "later"} <= self.groups.keys()
+            else None
+        )
 
     @property
     def trained_parameters(self) -> int | None:

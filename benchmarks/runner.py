@@ -46,6 +46,8 @@ def run(setup: Setup, session: Session, checkpoint: Path | None, on_task: OnTask
     method.bench.epoch_checkpoints = epoch_checkpoints(checkpoint) if checkpoint else None
     environment, done = session.environment(setup), so_far.tasks
     so_far.hardware = list(dict.fromkeys([*so_far.hardware, environment.hardware]))
+    for task in tasks[: len(done)]:
+        method.bench.rows.add(Task.of(task))
     for task in tasks[len(done) :]:
         on_task(len(done))
         result, predicted = _step(method, tasks[: task.index + 1])
@@ -58,7 +60,8 @@ def run(setup: Setup, session: Session, checkpoint: Path | None, on_task: OnTask
         if checkpoint and len(done) < len(tasks):
             session.cache.give_way_to(partial(_save, checkpoint, method, engine, so_far))
             remove_epoch_checkpoints(checkpoint)
-    names, bill = [name for task in tasks for name in task.classes], method.bench.bill
+    name_of = {place: name for task in tasks for place, name in zip(task.class_ids, task.classes, strict=False)}
+    names, bill = [name_of[place] for place in sorted(name_of)], method.bench.bill
     labels = torch.cat([_labels(task) for task in tasks])
     outline, tensors = packed_state(method)
     kept_images = images_in(outline)
@@ -77,6 +80,7 @@ def run(setup: Setup, session: Session, checkpoint: Path | None, on_task: OnTask
         environment=environment.model_copy(update={"hardware": ", then ".join(so_far.hardware)}),
         per_class=metrics.per_class(predicted, labels, len(names)),
         confusions=metrics.confusions(predicted, labels),
+        groups=metrics.by_group(predicted, labels, _training_images(method, len(names)), tasks[0].class_ids),
         warnings=so_far.warnings,
     )
 
@@ -84,14 +88,14 @@ def run(setup: Setup, session: Session, checkpoint: Path | None, on_task: OnTask
 def _step(method: Method, seen: list[TaskData]) -> tuple[TaskResult, Tensor]:
     """Also gives the class that each test image was taken for."""
     bench, task = method.bench, seen[-1]
-    classes, started = task.first_class + len(task.classes), bench.bill.seconds
+    classes, started = 1 + max(place for each in seen for place in each.class_ids), bench.bill.seconds
     with bench.billing(_state_bytes(method)):
         teach(method, Task.of(task))
     learned = bench.bill.seconds
     with bench.billing(_state_bytes(method)), at_work(type(method), bench, "score", task.index):
         ranks, predicted = zip(*(_test(method, each, classes) for each in seen), strict=True)
     result = TaskResult(
-        classes=classes,
+        classes=len(set(bench.rows.class_ids)),
         top1=metrics.accuracy(torch.cat(ranks)),
         top5=metrics.accuracy(torch.cat(ranks), 5),
         per_task=[metrics.accuracy(each) for each in ranks],
@@ -105,7 +109,12 @@ def _step(method: Method, seen: list[TaskData]) -> tuple[TaskResult, Tensor]:
 
 
 def _labels(task: TaskData) -> Tensor:
-    return torch.tensor(task.test.labels, dtype=torch.long) + task.first_class
+    return torch.tensor(task.class_ids)[task.test.labels]
+
+
+def _training_images(method: Method, classes: int) -> Tensor:
+    rows = method.bench.rows
+    return torch.tensor(rows.class_ids).bincount(torch.tensor(rows.images), minlength=classes)
 
 
 def scored_sets(task: TaskData) -> list[Images]:
@@ -116,9 +125,9 @@ def scored_sets(task: TaskData) -> list[Images]:
 
 
 def _test(method: Method, task: TaskData, classes: int) -> tuple[Tensor, Tensor]:
-    scores = torch.cat(
-        [checked_scores(method, part, classes) for part in scored_sets(task)] or [torch.empty(0, classes)]
-    )
+    rows = method.bench.rows
+    by_row = [checked_scores(method, part, len(rows.class_ids)) for part in scored_sets(task)]
+    scores = rows.best(torch.cat(by_row or [torch.empty(0, len(rows.class_ids))]), classes)
     return metrics.ranks(scores, _labels(task)), scores.argmax(1)
 
 

@@ -9,7 +9,7 @@ from acmap.benchmarks.jobs import Resources, Setup
 from acmap.benchmarks.results import Environment
 from acmap.datasets.images import Dataset
 from acmap.datasets.sources import open_dataset
-from acmap.datasets.splits import Split
+from acmap.datasets.splits import parse_split
 from acmap.datasets.tasks import Selection, TaskData, make_tasks
 from acmap.engine.backbone.weights import weights_at_hand
 from acmap.engine.cache import Cache
@@ -92,7 +92,7 @@ class Session:
         return f"{self._hardware(setup)}, {self.engine(setup).kernels} kernels"
 
     def _make_tasks(self, key: DatasetKey, split: str, seed: int, selection: Selection) -> list[TaskData]:
-        return make_tasks(self._datasets[key], Split.parse(split), seed, selection)
+        return make_tasks(self._datasets[key], parse_split(split), seed, selection)
 
     def _load_engine(self, setup: Setup, encoding: Encoding) -> Backend:
         from acmap.engine.checks import checked_engine  # timm and peft take seconds to import; a plan needs neither.

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, PrivateAttr, StrictInt, field_validator
 
 from acmap.datasets.sources import resolve_source, source_name, split_copy
-from acmap.datasets.splits import Split, SplitText
+from acmap.datasets.splits import SplitText, parse_split
 from acmap.engine.backbone.weights import anchor
 from acmap.engine.settings import DEFAULT_SEED, MAX_SEED
 from acmap.methods.catalogue import anchor_method, same_method
@@ -26,12 +26,18 @@ def _as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def _as_splits(value: Any) -> Any:
+    """A list of numbers is the sizes of one split's tasks."""
+    values = _as_list(value)
+    return [values] if values and all(isinstance(each, int) for each in values) else values
+
+
 def _as_entries(value: Any) -> Any:
     return [{"name": entry} if isinstance(entry, str) else entry for entry in _as_list(value)]
 
 
 OneOrMore = BeforeValidator(_as_list)
-Splits = Annotated[list[SplitText], OneOrMore]
+Splits = Annotated[list[SplitText], BeforeValidator(_as_splits)]
 Names = Annotated[list[str], OneOrMore]
 Number = Annotated[StrictInt, Field(ge=1)]
 Label = Annotated[str, Field(min_length=1, max_length=200)]
@@ -226,7 +232,7 @@ def narrow(
             entries = [entry for entry in suite.datasets if entry.name == source] or [DatasetEntry(name=source)]
             chosen += [entry.model_copy(update={"settings": entry.settings | copy}) for entry in entries]
     if splits or added_splits:
-        replaced, added = ([str(Split.parse(text)) for text in texts] for texts in (splits, added_splits))
+        replaced, added = ([str(parse_split(text)) for text in texts] for texts in (splits, added_splits))
         chosen = [e.model_copy(update={"splits": (replaced or e.splits or suite.splits) + added}) for e in chosen]
     variants = [] if methods else suite.methods
     for source in map(anchor_method, methods):

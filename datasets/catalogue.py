@@ -108,7 +108,7 @@ NAMES = (*CATALOGUE, DIGITS)
 
 def known_name(text: str) -> str | None:
     """The catalogue's name for `text`. A path such as `./cub` never matches."""
-    if "/" in text or "." in text:
+    if set(text) & set("/.+"):
         return None
     spellings = {squash(alias): name for name, entry in CATALOGUE.items() for alias in (name, *entry.aliases)}
     return {**spellings, DIGITS: DIGITS}.get(squash(text))

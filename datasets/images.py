@@ -103,10 +103,14 @@ class Dataset:
     notes: tuple[str, ...] = ()
     copy_checked: tuple[str, ...] = ()  # of a user's copy of a built-in dataset: what was found to agree
     read_as: ReadAs = field(default_factory=ReadAs)
+    domain_of: dict[Sample, str] = field(default_factory=dict)
+    parts: tuple[int, ...] = ()  # of datasets in a row: the number of classes of each
 
     @cached_property
     def fingerprint(self) -> str:
-        return digest(self.classes, [Images(samples).key for samples in (*self.train, *self.test)])
+        groups = (*self.train, *self.test)
+        domains = [[self.domain_of[sample] for samples in groups for sample in samples]] if self.domain_of else []
+        return digest(self.classes, [Images(samples).key for samples in groups], *domains)
 
     @property
     def counts(self) -> tuple[int, int, int]:

@@ -1,12 +1,14 @@
 """Opening a dataset by name or path."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from acmap.datasets import download
 from acmap.datasets.archives import archive_stem, require_folder_or_archive, unpack
 from acmap.datasets.catalogue import CATALOGUE, DIGITS, NAMES, Entry, known_name
+from acmap.datasets.chaining import JOIN, chained
 from acmap.datasets.copies import as_copy, built_in_with
 from acmap.datasets.images import Dataset, FileSample, Sample
 from acmap.datasets.readers.folders import Survey, survey_folder
@@ -25,12 +27,26 @@ _MAY_BE_A_COPY = (
 
 
 def resolve_source(text: str, relative_to: Path = Path()) -> str:
-    """A catalogue name, or an absolute path that exists."""
-    if name := known_name(text):
-        return name
-    if path := existing(text, relative_to):
-        return str(path)
-    raise UserError(f"{unknown('dataset', text, NAMES)} Nor is there a folder or file at {str(relative_to / text)!r}.")
+    """A catalogue name or an absolute path that exists; or several of those in a row."""
+    return JOIN.join(parts_of(text, relative_to))
+
+
+def parts_of(text: str, relative_to: Path = Path()) -> list[str]:
+    """A name that has a + of its own is taken whole."""
+    pieces = text.split(JOIN)
+    for end in range(len(pieces), 0, -1):
+        first = JOIN.join(pieces[:end])
+        if found := known_name(first) or existing(first, relative_to):
+            return [str(found), *(parts_of(JOIN.join(pieces[end:]), relative_to) if pieces[end:] else [])]
+    name = pieces[0] or text
+    raise UserError(f"{unknown('dataset', name, NAMES)} Nor is there a folder or file at {str(relative_to / name)!r}.")
+
+
+def _row(source: str) -> list[str]:
+    """The parts of a resolved source. It stays one if it has gone since."""
+    with suppress(UserError):
+        return parts_of(source) if JOIN in source else [source]
+    return [source]
 
 
 def split_copy(text: str, relative_to: Path = Path()) -> tuple[str, dict[str, str]]:
@@ -42,6 +58,8 @@ def split_copy(text: str, relative_to: Path = Path()) -> tuple[str, dict[str, st
 
 
 def source_name(source: str) -> str:
+    if len(parts := _row(source)) > 1:
+        return JOIN.join(map(source_name, parts))
     path = Path(source)
     if _is_table(path):  # labels.csv says less than its folder does
         return composed(path.parent.name)
@@ -53,7 +71,13 @@ def _is_table(path: Path) -> bool:
 
 
 def is_present(source: str, data: Path) -> bool:
-    return source not in CATALOGUE or download.find_folder(CATALOGUE[source], data) is not None
+    return not absent_entries(source, data)
+
+
+def absent_entries(source: str, data: Path) -> list[Entry]:
+    """The built-in datasets that it needs and that are not unpacked yet."""
+    entries = [CATALOGUE[part] for part in _row(source) if part in CATALOGUE]
+    return [entry for entry in entries if download.find_folder(entry, data) is None]
 
 
 def source_folder(source: str, data: Path) -> Path:
@@ -83,8 +107,9 @@ def open_dataset(source: str, data: Path, *, skip_bad_images: bool = False, read
 def inspect_source(source: str, data: Path, reading: Reading | None = None) -> tuple[Dataset, list[str]]:
     """What can be read of it, and every problem. It downloads nothing."""
     reading = reading or Reading()
-    if not (reading.from_copy or is_present(source, data) or (data / CATALOGUE[source].archive).exists()):
-        raise UserError(f"{source} is not in {data}. Get it with `acmap data fetch {source}`.")
+    for entry in [] if reading.from_copy else absent_entries(source, data):
+        if not (data / entry.archive).exists():
+            raise UserError(f"{entry.name} is not in {data}. Get it with `acmap data fetch {entry.name}`.")
     problems: list[str] = []
     dataset = _read(source, data, reading, lambda s: problems.extend(s.bad_classes + s.bad_images))
     return dataset, problems
@@ -93,6 +118,8 @@ def inspect_source(source: str, data: Path, reading: Reading | None = None) -> t
 def _read(source: str, data: Path, reading: Reading, check: Callable[[Survey], None]) -> Dataset:
     if reading.from_copy:
         return scored_on(_read_copy(source, reading.from_copy, data, reading, check), reading)
+    if len(parts := _row(source)) > 1:
+        return chained([_read(part, data, reading, check) for part in parts])
     if source == DIGITS:
         return scored_on(load_digits(), reading)
     name, folder = source_name(source), source_folder(source, data)
@@ -148,6 +175,15 @@ def _compare_with_standard(dataset: Dataset, entry: Entry, folder: Path, reading
         return replace(dataset, standard=True)
     note = f"This is not the standard {entry.title}: {difference}."
     return replace(dataset, standard=False, notes=(*dataset.notes, note))
+
+
+def stand_in(source: str, data: Path, reading: Reading) -> Dataset:
+    """The dataset, with placeholders for what is yet to be downloaded."""
+    if len(parts := _row(source)) > 1:
+        return chained([stand_in(part, data, reading) for part in parts])
+    if is_present(source, data):
+        return open_dataset(source, data, reading=reading)
+    return scored_on(placeholder(CATALOGUE[source]), reading)
 
 
 def placeholder(entry: Entry) -> Dataset:

@@ -77,7 +77,9 @@ class ACMap(Method):
         self.originals.append(now.clone())
 
     def score(self, images: Inputs) -> Tensor:
-        return self.head.score(self.bench.features(images, [self.merged])[:, 0], self.prototypes)
+        return self.head.score(
+            self.bench.features(images, [self.merged])[:, 0], self.bench.rows.pooled(self.prototypes)
+        )
 
     def sole_adapter(self) -> Adapter | None:
         return self.merged

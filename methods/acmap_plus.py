@@ -60,7 +60,9 @@ class ACMapPlus(Method):
         return (self.prototypes - centre) @ slope.float()
 
     def score(self, images: Inputs) -> Tensor:
-        return self.head.score(self.bench.features(images, [self.merged])[:, 0], self.prototypes)
+        return self.head.score(
+            self.bench.features(images, [self.merged])[:, 0], self.bench.rows.pooled(self.prototypes)
+        )
 
     def sole_adapter(self) -> Adapter | None:
         return self.merged

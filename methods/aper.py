@@ -38,7 +38,9 @@ class APER(Method):
         self.prototypes = torch.cat([self.prototypes, self.bench.class_means(task, both).flatten(1)])
 
     def score(self, images: Inputs) -> Tensor:
-        return self.head.score(self.bench.features(images, [None, self.adapter]).flatten(1), self.prototypes)
+        return self.head.score(
+            self.bench.features(images, [None, self.adapter]).flatten(1), self.bench.rows.pooled(self.prototypes)
+        )
 
     def sole_adapter(self) -> Adapter | None:
         return self.adapter

@@ -61,7 +61,7 @@ class Method(Stateful, ABC):
 
     @abstractmethod
     def score(self, images: Inputs) -> Tensor:
-        """(image, class), with the classes in the order learned. Higher is likelier."""
+        """(image, class), with the classes in the order learned; a known class has a column each time. Higher wins."""
 
     def sole_adapter(self) -> Adapter | None:
         """The one adapter that the method predicts with, if it has such. A model exports it for peft."""
@@ -112,6 +112,7 @@ def create(kind: type[Method], settings: Typed, bench: Workbench) -> Method:
 
 def teach(method: Method, task: Task) -> None:
     method.bench.journal = Journal()
+    method.bench.rows.add(task)
     with at_work(type(method), method.bench, "learn", task.index):
         method.learn(task)
 

@@ -48,7 +48,9 @@ class Joint(Method):
         self.prototypes = self.bench.class_means(everything, [self.adapter])[:, 0]
 
     def score(self, images: Inputs) -> Tensor:
-        return self.head.score(self.bench.features(images, [self.adapter])[:, 0], self.prototypes)
+        return self.head.score(
+            self.bench.features(images, [self.adapter])[:, 0], self.bench.rows.pooled(self.prototypes)
+        )
 
     def _labels(self) -> Tensor:
         firsts = torch.tensor([0, *(each.classes for each in self.tasks)]).cumsum(0)

@@ -64,7 +64,8 @@ class RanPAC(Method):
         self.weights = self._solve()
 
     def score(self, images: Inputs) -> Tensor:
-        return self.expand(self.bench.features(images, [self.adapter])[:, 0]) @ self.weights
+        weights = self.bench.rows.summed(self.weights.T).T  # The solution is linear in the targets.
+        return self.expand(self.bench.features(images, [self.adapter])[:, 0]) @ weights
 
     def sole_adapter(self) -> Adapter | None:
         return self.adapter

@@ -30,4 +30,4 @@ class SimpleCIL(Method):
         self.prototypes = torch.cat([self.prototypes, self.bench.class_means(task, [None])[:, 0]])
 
     def score(self, images: Inputs) -> Tensor:
-        return self.head.score(self.bench.features(images, [None])[:, 0], self.prototypes)
+        return self.head.score(self.bench.features(images, [None])[:, 0], self.bench.rows.pooled(self.prototypes))

@@ -29,6 +29,7 @@ from acmap.reports.tables.comparison import (
 )
 from acmap.reports.tables.formats import as_csv, as_latex, as_markdown, as_text
 from acmap.reports.tables.notes import caveats, describe_columns
+from acmap.reports.tables.scenarios import few_shot_table, frequency_table
 from acmap.reports.tables.table import Table
 from acmap.reports.tables.timing import timing_table
 from acmap.reports.tables.tuning import tuning_table
@@ -84,7 +85,7 @@ def all_tables(collection: Collection, grid: Grid) -> list[Table]:
     for table in accuracies:
         table.notes += [collection.about_older] * bool(collection.older)
     tables = [*accuracies, timing_table(grid, collection.analyses), cost_table(grid), paired_table(grid)]
-    tables.append(plus_ablation_table(grid))
+    tables += [frequency_table(grid), few_shot_table(grid), plus_ablation_table(grid)]
     tables += [tuning_table(grid, validation=True), tuning_table(grid, validation=False), confusion_table(grid)]
     return [*(table for table in tables if table.rows), published_table(grid)]
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from acmap.benchmarks.results import Run, Trial
 from acmap.datasets.catalogue import CATALOGUE
-from acmap.datasets.splits import Split
+from acmap.datasets.splits import Split, parse_split
 from acmap.methods.catalogue import PLACES
 from acmap.methods.paper import ABLATED
 from acmap.support.files import digest
@@ -34,6 +34,7 @@ def dataset_title(run: Run) -> str:
 def column_title(run: Run) -> str:
     mark = " (copy)" if run.dataset.copy_checked else " (not standard)" if run.dataset.standard is False else ""
     title = f"{dataset_title(run)}{mark} {run.split}"
+    title = f"{title}, {run.scenario}" if run.scenario else title
     return title + f", {run.backbone.label}" * bool(run.backbone.label) + " (validation)" * run.is_validation
 
 
@@ -126,4 +127,6 @@ def row_order(run: Run) -> tuple[Any, ...]:
 
 
 def column_order(run: Run) -> tuple[Any, ...]:
-    return _position(run.dataset.name, CATALOGUE), Split.parse(run.split), not run.is_validation
+    split = parse_split(run.split)
+    by_split = (0, split) if isinstance(split, Split) else (1, run.split)
+    return _position(run.dataset.name, CATALOGUE), by_split, not run.is_validation

@@ -146,7 +146,15 @@ def best_suite(grid: Grid) -> str | None:
 def _subject(search: Search) -> tuple[object, ...]:
     """A later grid for the same replaces an earlier one. An entry without a grid stands beside them."""
     run, trial = search.best.cell.run, search.best.trial
-    return trial.entry, bool(trial.grid), trial.dataset_source, run.split, run.backbone.fingerprint, run.backbone.label
+    return (
+        trial.entry,
+        bool(trial.grid),
+        trial.dataset_source,
+        run.split,
+        run.scenario,
+        run.backbone.fingerprint,
+        run.backbone.label,
+    )
 
 
 def _varies(trial: Trial, best: list[tuple[Run, Trial]]) -> bool:

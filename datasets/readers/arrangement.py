@@ -34,6 +34,7 @@ class Layout:
     val: ByClass | None = None
     tables: list[Path] = field(default_factory=list)  # that it was read from
     read_as: ReadAs = field(default_factory=ReadAs)
+    domain_of: dict[Source, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, root: Path, entries: Iterable[Entry], notes: list[str]) -> "Layout":

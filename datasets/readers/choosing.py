@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+from acmap.datasets.images import ReadAs
 from acmap.datasets.readers import names
 from acmap.datasets.readers.arrangement import Layout
 from acmap.datasets.readers.layout import read_folders
@@ -14,7 +15,7 @@ from acmap.datasets.readers.table_layouts import from_named_tables, from_plain_t
 from acmap.datasets.readers.walking import entries
 from acmap.datasets.unread import refuse_unread_format
 from acmap.support.errors import UserError, bullet_list
-from acmap.support.names import composed, some_of
+from acmap.support.names import composed, some_of, unknown
 
 _LIST_SUFFIXES = (*TABLE_SUFFIXES, ".json", ".yaml", ".yml", ".mat", ".xlsx", ".xls", ".pkl", ".npy", ".npz")
 _PROSE = {"readme", "license", "licence", "copyright", "citation", "notes"}
@@ -28,6 +29,7 @@ def arrange(folder: Path, reading: Reading, *, to_benchmark: bool) -> Layout:
         layout = from_named_tables(folder, reading, by_pattern)
     else:
         layout = by_pattern or _unaided(folder, lists, reading, to_benchmark=to_benchmark)
+    _check_domains(layout, reading)
     if not layout.train:
         raise UserError(f"{folder} has no training images, as it is read.")
     if len(layout.train) == 1 and to_benchmark and not reading.layout:
@@ -44,7 +46,8 @@ def arrange(folder: Path, reading: Reading, *, to_benchmark: bool) -> Layout:
 def _unaided(folder: Path, lists: list[Path], reading: Reading, *, to_benchmark: bool) -> Layout:
     """Class folders stand, unless they are plainly wrong or a table gives the split that they lack."""
     by_folders, doubt = read_folders(folder, to_benchmark=to_benchmark)
-    is_sound, wants_table = not (doubt and doubt.is_plain), bool(reading.label_column or reading.split_column)
+    is_sound = not (doubt and doubt.is_plain)
+    wants_table = bool(reading.label_column or reading.split_column or reading.domain_column)
     problems: list[str] = []
     if wants_table or not is_sound or by_folders.test is None:
         files = [file for file in lists if file.suffix.casefold() in TABLE_SUFFIXES]
@@ -64,6 +67,30 @@ def _unaided(folder: Path, lists: list[Path], reading: Reading, *, to_benchmark:
     if wants_table:
         by_folders.notes.append(f"No table has the column that was asked for.{bullet_list(problems[:6])}")
     return by_folders
+
+
+def _check_domains(layout: Layout, reading: Reading) -> None:
+    """Also moves the images of `test_domains` to the test split."""
+    if not (layout.domain_of or reading.domain_column or reading.test_domains):
+        return
+    if lacking := [source for _, _, source in layout.entries if source not in layout.domain_of]:
+        way_out = "Give a layout with {domain}, or the domain_column of its table."
+        raise UserError(f"{len(lacking)} image(s) have no domain, such as {layout.show(lacking[0])}. {way_out}")
+    tested = {composed(name) for name in reading.test_domains or ()}
+    if absent := sorted(tested - set(layout.domain_of.values())):
+        raise UserError(f"test_domains: {unknown('domain', absent[0], layout.domain_of.values())}")
+    if tested:
+        marked = [
+            ("test" if layout.domain_of[each] in tested else mark, label, each) for mark, label, each in layout.entries
+        ]
+        if all(mark == "test" for mark, _, _ in marked):
+            raise UserError("test_domains leaves no domain to train on.")
+        moved = Layout.of(layout.root, marked, [])
+        layout.train, layout.test, layout.val = moved.train, moved.test, moved.val
+        split = f"the test domains {some_of(sorted(tested))}"
+        layout.read_as = ReadAs(
+            layout.read_as.classes, split, layout.read_as.settings | {"test_domains": sorted(tested)}
+        )
 
 
 def _outside_classes(files: list[Path], layout: Layout) -> list[Path]:

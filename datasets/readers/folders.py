@@ -11,7 +11,7 @@ from acmap.datasets.readers.checking import check_images
 from acmap.datasets.readers.choosing import arrange
 from acmap.datasets.readers.layout import UNUSED_FOLDERS
 from acmap.datasets.readers.reading import Reading
-from acmap.datasets.sampling import hold_out
+from acmap.datasets.sampling import hold_out_by_domain
 from acmap.support.errors import UserError, bullet_list
 
 TEST_SHARE = 0.2
@@ -30,6 +30,8 @@ class Survey:
     names: dict[Sample, str] = field(default_factory=dict)  # as messages show them
     val_share: float | None = None  # set if `test` stands for validation images
     read_as: ReadAs = field(default_factory=ReadAs)
+    domain_of: dict[Sample, str] = field(default_factory=dict)
+    test_share: float = TEST_SHARE
 
     @property
     def bad_classes(self) -> list[str]:
@@ -51,8 +53,8 @@ class Survey:
         classes, notes, read_as = list(self.train), list(self.notes), self.read_as
         train, scored = list(self.train.values()), "validation" if self.val_share else "test"
         if self.test is None:
-            share = self.val_share or TEST_SHARE
-            parts = [hold_out(samples, share) for samples in train]
+            share = self.val_share or self.test_share
+            parts = [hold_out_by_domain(samples, share, self.domain_of) for samples in train]
             test, train = [part[0] for part in parts], [part[1] for part in parts]
             purpose = "validation" if self.val_share else "testing"
             notes.append(f"No {scored} folder: {share:.0%} of each class is held out for {purpose} (split seed 0).")
@@ -66,7 +68,7 @@ class Survey:
             pairs = [f"{self.names[copy]} = {self.names[original]}" for copy, original in copies[:_MOST_NAMED]]
             kind = f"{'held-out ' * (self.test is None)}{scored}"
             notes.append(f"{len(copies)} {kind} image(s) are byte copies of training images:{bullet_list(pairs)}")
-        return Dataset(name, classes, train, test, notes=tuple(notes), read_as=read_as)
+        return Dataset(name, classes, train, test, notes=tuple(notes), read_as=read_as, domain_of=self.domain_of)
 
 
 def survey_folder(
@@ -99,6 +101,8 @@ def survey_folder(
         {each.sample: layout.show(source) for source, each in checked.items() if each.sample},
         reading.val_share if validates else None,
         layout.read_as,
+        {each.sample: layout.domain_of[source] for source, each in checked.items() if each.sample and layout.domain_of},
+        reading.test_share,
     )
 
 
@@ -108,7 +112,10 @@ def _put_test_images_away(layout: Layout, reading: Reading, *, as_papers_do: boo
         if reading.skip_bad_images:  # The test images are a share of the readable ones, so all must be tried.
             checked = check_images(layout.root, [each for _, _, each in layout.entries], as_papers_do=as_papers_do)
             layout.train = {name: [e for e in group if checked[e].sample] for name, group in layout.train.items()}
-        layout.train = {name: hold_out(group, TEST_SHARE)[1] for name, group in layout.train.items()}
+        layout.train = {
+            name: hold_out_by_domain(group, reading.test_share, layout.domain_of)[1]
+            for name, group in layout.train.items()
+        }
     if layout.val and layout.test and (shared := _same_files(layout.val, layout.test)):
         layout.notes.append(f"{len(shared)} validation image(s) are test images too, such as {layout.show(shared[0])}.")
     layout.test = layout.val

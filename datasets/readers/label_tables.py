@@ -12,6 +12,7 @@ from acmap.datasets.readers.image_index import ImageIndex
 from acmap.datasets.readers.reading import Reading
 from acmap.datasets.readers.table_files import Rows, parsings
 from acmap.support.errors import UserError
+from acmap.support.names import composed
 
 FOLDERS = "folders"  # as a `label_column`: the whole path of an image's folder
 _ROWS_TRIED = 60
@@ -31,6 +32,7 @@ class LabelTable:
     label_columns: list[str] = field(default_factory=list)  # None means that the labels are the folders' paths.
     split_columns: list[str] = field(default_factory=list)
     other_columns: list[str] = field(default_factory=list)  # that could have given labels or a split
+    domain_of: dict[Source, str] = field(default_factory=dict)
 
 
 def read_label_table(file: Path, index: ImageIndex, reading: Reading) -> LabelTable:
@@ -41,6 +43,8 @@ def read_label_table(file: Path, index: ImageIndex, reading: Reading) -> LabelTa
     if not rows:
         raise NoLabelsError(f"{file.name} has no rows.")
     columns = [c for c in _columns(header, rows) if c.number - 1 != path_at and any(c.cells)]
+    domains = [column for column in columns if column.is_called(reading.domain_column)][:1]
+    columns = [column for column in columns if column not in domains]
     marks, split_columns = split_marks(file.name, columns, reading)
     if not marks or (own_mark and len(set(marks)) == 1):
         marks = [own_mark] * len(rows)
@@ -53,6 +57,8 @@ def read_label_table(file: Path, index: ImageIndex, reading: Reading) -> LabelTa
         sources, folders = list(paths), list(map(index.class_folders, cells, paths))
     table = LabelTable(split_columns=[column.name for column in split_columns])
     labels = _labels(table, file.name, [c for c in columns if c not in split_columns], folders, reading.label_column)
+    for column in domains:
+        table.domain_of = {source: composed(cell) for source, cell in zip(sources, column.cells, strict=True) if cell}
     for source, mark, label in zip(sources, marks, labels, strict=True):
         if not mark and isinstance(source, Path):  # Pictures of trains are a class, not a split.
             mark = index.split_folder(source.parent if source.parent.name == label.rpartition("/")[2] else source)

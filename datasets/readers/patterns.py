@@ -14,12 +14,13 @@ _PIECES = {
     "{class}": "(?P<label>[^/]+)",
     "{class**}": "(?P<label>.+)",  # all levels down to the image
     "{split}": "(?P<split>[^/]+?)",
+    "{domain}": "(?P<domain>[^/]+?)",
     "**/": "(?:[^/]+/)*",
     "*": "[^/]*",
 }
 _PIECE = re.compile(r"(\{[^{}]*\}|\*\*/|\*+)")
 _MOST_WILDCARDS = 8
-_HOW = "write {class} once, {split} at most once, and * for other levels, as in */{split}/{class}"
+_HOW = "write {class} once, {split} and {domain} at most once, and * for other levels, as in */{split}/{class}"
 
 
 def compile_layout(layout: str) -> re.Pattern[str]:
@@ -30,7 +31,7 @@ def compile_layout(layout: str) -> re.Pattern[str]:
         raise ValueError(f"write at most {_MOST_WILDCARDS} wildcards")
     pieces[::2], pieces[1::2] = map(re.escape, pieces[::2]), map(_expression, pieces[1::2])
     expression = "".join(pieces)
-    if expression.count("(?P<label>") != 1 or expression.count("(?P<split>") > 1:
+    if expression.count("(?P<label>") != 1 or any(expression.count(f"(?P<{once}>") > 1 for once in ("split", "domain")):
         raise ValueError(_HOW)
     below = "(?:/(?P<rest>.+))" + ("" if text.endswith("}") else "?")
     return re.compile(expression + below, re.IGNORECASE | re.DOTALL)
@@ -60,6 +61,8 @@ def read_pattern(folder: Path, layout: str) -> Layout:
         raise UserError(f"The layout {layout!r} fits no image in {folder}.{example}{splits}")
     found = Layout.of(folder, entries, [])
     found.read_as = read_by_layout(layout)
+    if "domain" in pattern.groupindex:
+        found.domain_of = {file: match["domain"] for file, match in matches.items()}
     if unused := sorted(set(files) - {file for _, _, file in entries}):
         found.notes.append(
             f"{len(unused)} image(s) do not fit the layout and are not used: {found.show(unused[0])}, …."

@@ -19,6 +19,7 @@ def _as_tuple(value: Any) -> Any:
 Texts = Annotated[tuple[str, ...], BeforeValidator(_as_tuple)]
 # The settings that say where a dataset's images, labels and split are. Its fingerprint stands for them in a run's name.
 WHERE_KEYS = {"from_copy", "layout", "labels", "label_column", "split_column", "test_values", "val_values"}
+WHERE_KEYS |= {"domain_column", "test_domains", "test_share"}
 
 
 def as_flags(settings: Mapping[str, Any]) -> str:
@@ -39,6 +40,9 @@ class Reading(Typed):
     split_column: Annotated[str | None, Added()] = None
     test_values: Annotated[Texts | None, Added()] = None  # in that column
     val_values: Annotated[Texts | None, Added()] = None
+    domain_column: Annotated[str | None, Added()] = None
+    test_domains: Annotated[Texts | None, Added()] = None  # that are never trained on
+    test_share: Annotated[float, Added(was=0.2)] = Field(0.2, gt=0, lt=1)  # where the data has no split
     evaluate_on: Annotated[Literal["test", "val"], Added(was="test")] = "test"
     val_share: Annotated[float, Added(was=0.2)] = Field(0.2, gt=0, lt=1)
 

@@ -22,7 +22,7 @@ _OF_A_SPLIT_LIST |= {"imagelabels", "list", "set", "gt", "ground", "truth", "map
 
 
 def from_named_tables(folder: Path, reading: Reading, others: Layout | None) -> Layout:
-    """`others` gives the images that the tables do not list."""
+    """`others` gives the domains, and the training images if the tables list none."""
     index, tables, refusals = ImageIndex(folder), {}, []
     for file in (file for name in reading.labels or [] for file in _named_files(folder, name)):
         try:
@@ -119,9 +119,13 @@ def _found(listed: list[Entry], index: ImageIndex) -> set[Source]:
 
 def _layout(index: ImageIndex, tables: Tables, reading: Reading, others: Layout | None) -> Layout:
     listed = joined(tables, whole_paths=reading.label_column == FOLDERS)
-    in_tables = {source for _, _, source in listed}
-    listed += [entry for entry in (others.entries if others else []) if entry[2] not in in_tables]
+    if others and not _has_training_images(listed):
+        in_tables = {source for _, _, source in listed}
+        listed += [entry for entry in others.entries if entry[2] not in in_tables]
     layout = Layout.of(index.root, listed, [])
+    layout.domain_of = dict(others.domain_of) if others else {}
+    for table in tables.values():
+        layout.domain_of |= table.domain_of
     layout.tables = list(tables)
     _describe(layout, tables, reading, others)
     if unlabelled := sum(table.unlabelled for table in tables.values()):
@@ -144,7 +148,7 @@ def _describe(layout: Layout, tables: Tables, reading: Reading, others: Layout |
     if reading.split_column not in (None, "none") and not splits:
         raise UserError(f"No table has a column {reading.split_column!r} for the split.")
     files = [layout.show(file) for file in tables]
-    given = reading.model_dump(include={"label_column", "split_column", "test_values", "val_values"})
+    given = reading.model_dump(include={"label_column", "split_column", "test_values", "val_values", "domain_column"})
     pin = {"labels": files, **(others.read_as.settings if others else {})}
     if len(labels) == 1 and all(table.label_columns and not table.names for table in tables.values()):
         pin["label_column"] = labels[0]

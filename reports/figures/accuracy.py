@@ -24,13 +24,19 @@ _SAME_CURVE = 0.5  # points
 
 
 def accuracy_curves(grid: Grid, column: Column) -> Picture:
-    figure = new_figure("Accuracy against classes seen", grid, column.run)
-    axes, rows = figure.subplots(), column.headline_rows
+    rows = column.headline_rows
+    seen = {
+        tuple(task.classes for task in result.tasks) for row in rows for result in column.cells[row].results.values()
+    }
+    classes, unit = list(min(seen)), "Classes"
+    if len(seen) > 1 or len(set(classes)) < len(classes):  # They differ by seed, or tasks bring no new ones.
+        classes, unit = list(range(1, len(classes) + 1)), "Tasks"
+    figure = new_figure(f"Accuracy against {unit.lower()} seen", grid, column.run)
+    axes = figure.subplots()
     legend: dict[str, Artist] = {}
     drawn: list[NDArray[np.float64]] = []
     for row, look in looks(grid, {row: column.cells[row].run for row in rows}).items():
         results = list(column.cells[row].results.values())
-        classes = [task.classes for task in results[0].tasks]
         top1 = np.array([[task.top1 for task in result.tasks] for result in results], dtype=float)
         mean, step = top1.mean(0), math.ceil(len(classes) / 7)
         covers = sum(np.allclose(mean, other, atol=_SAME_CURVE, equal_nan=True) for other in drawn)
@@ -43,7 +49,7 @@ def accuracy_curves(grid: Grid, column: Column) -> Picture:
             spread = top1.std(0, ddof=1)
             low, high = (mean - spread).clip(0, 100), (mean + spread).clip(0, 100)
             axes.fill_between(classes, low, high, color=look["color"], alpha=0.12, linewidth=0)
-    axes.set(xlabel="Classes seen", ylabel="Top-1 accuracy (%)")
+    axes.set(xlabel=f"{unit} seen", ylabel="Top-1 accuracy (%)")
     whole_number_ticks(axes.xaxis)
     finish(figure, axes, legend)
     caption = f"Mean over seeds{', with a band of one standard deviation' * (len(rows) <= _MOST_BANDS)}."
@@ -52,7 +58,7 @@ def accuracy_curves(grid: Grid, column: Column) -> Picture:
 
 def task_accuracies(grid: Grid, column: Column) -> Picture:
     rows = column.headline_rows
-    figure, every, room = panels("Accuracy on each task over time", grid, column.run, len(rows))
+    figure, every, room = panels("Accuracy matrix: each task over time", grid, column.run, len(rows))
     for axes, row in zip(every, rows, strict=True):
         results = list(column.cells[row].results.values())
         tasks = len(results[0].tasks)

@@ -53,6 +53,10 @@ def cost_table(grid: Grid) -> Table:
         Shown(Heading("Stored parameters"), partial(amount, "stored_parameters", 1, 0)),
         Shown(Heading("Peak memory (MB)"), partial(amount, "peak_memory_bytes", 1e6, 0)),
         Shown(Heading("Forgetting"), lambda r: str(Summary(r["forgetting_mean"], r["forgetting_std"], r["seeds"]))),
+        Shown(
+            Heading("Backward transfer"),
+            lambda r: str(Summary(r["backward_transfer_mean"], r["backward_transfer_std"], r["seeds"])),
+        ),
         _SEEDS,
     ]
     machines_used = sorted({f"{r['precision']} on {r['hardware']}" for r in records if r["seeds"]})
@@ -60,6 +64,7 @@ def cost_table(grid: Grid) -> Table:
     notes = [
         "Means over seeds. Training time and passes are what the method costs alone, whatever the cache held.",
         "Forgetting is the mean fall, in points, from a task's best accuracy to its last.",
+        "Backward transfer is the mean change from a task's first accuracy to its last.",
         describe_columns(grid.columns),
         "Seeds from other hardware or another precision have a line of their own." * is_mixed,
         f"All in {machines_used[0]}." if len(machines_used) == 1 else "",
@@ -73,6 +78,7 @@ def _costs(results: list[Result]) -> dict[str, float | None]:
         return fmean(values) if values and None not in values else None
 
     forgetting = Summary.of([result.forgetting for result in results if result.forgetting is not None])
+    transfer = Summary.of([result.backward_transfer for result in results if result.backward_transfer is not None])
     return {
         "train_seconds": mean([sum(task.train_seconds for task in result.tasks) for result in results]),
         "image_passes": mean([result.image_passes or None for result in results]),  # Format 1 has 0 for unknown.
@@ -80,6 +86,8 @@ def _costs(results: list[Result]) -> dict[str, float | None]:
         "peak_memory_bytes": mean([result.peak_memory_bytes for result in results]),
         "forgetting_mean": forgetting.mean,
         "forgetting_std": forgetting.std,
+        "backward_transfer_mean": transfer.mean,
+        "backward_transfer_std": transfer.std,
         "seeds": len(results),
     }
 

@@ -3,7 +3,7 @@
 Each imports what it needs when it is called: loading results needs no torch, and a mistake is reported before it.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -36,7 +36,7 @@ AnyCluster = Literal["local", "slurm"] | Place | Mapping[str, Any] | Cluster | N
 def run(
     method: "str | type[Method]",
     dataset: Place,
-    split: str,
+    split: str | Sequence[int],
     *,
     backbone: Place | None = None,
     seed: int | None = None,
@@ -52,6 +52,7 @@ def run(
     `method` is a name, "FILE.py:Class" or a class. What it raises is raised here, after `on_failure` has been told.
     """
     suite = build_suite(_plain({"methods": method, "datasets": dataset}), "Bad option")
+    split = split if isinstance(split, str) else str(_plain(split))
     suite = narrow(suite, splits=[split], seeds=[] if seed is None else [_plain(seed)], backbone=_plain(backbone))
     folder = Folder(Path(out or "out/run"))
     plan = plan_suite(suite, settings, folder, data_dir, cache_dir, download=True, force=force)

@@ -29,10 +29,10 @@ def list_datasets(data_dir: options.DataDir = None) -> None:
 def fetch(names: Names, data_dir: options.DataDir = None) -> None:
     """Download and unpack datasets."""
     from acmap.datasets.catalogue import DIGITS, data_folder
-    from acmap.datasets.sources import resolve_source, source_folder, source_name
+    from acmap.datasets.sources import parts_of, source_folder, source_name
 
     problems = []
-    for source in [resolve_source(name) for name in names]:
+    for source in [part for name in names for part in parts_of(name)]:
         try:
             place = "built in" if source == DIGITS else source_folder(source, data_folder(data_dir))
             print(f"{source_name(source)}: {place}")
@@ -65,6 +65,8 @@ def verify(names: Names, data_dir: options.DataDir = None, assignments: options.
         if dataset.copy_checked:
             standard = f" It is a copy with the standard {', '.join(dataset.copy_checked)}."
         print("{}: {:,} classes, {:,} training and {:,} test images.{}".format(dataset.name, *dataset.counts, standard))
+        if dataset.domain_of:
+            print(f"Domains: {', '.join(sorted(set(dataset.domain_of.values())))}")
         print(f"The classes are from {dataset.read_as.classes}, and the split is from {dataset.read_as.split}.")
         if dataset.read_as.settings:
             print(f"To pin this reading: {as_flags(dataset.read_as.settings)}")

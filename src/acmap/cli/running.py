@@ -23,8 +23,8 @@ Force = Annotated[bool, Option("--force", help="Run again what is finished, with
 
 def run(
     method: Annotated[str, Option(metavar="NAME", help="See `acmap methods`; or FILE.py:Class.")],
-    dataset: Annotated[str, Option(metavar="NAME_OR_PATH", help="See `acmap data list`; or a folder or archive.")],
-    split: Annotated[str, Option(metavar="Bm-Incn", help="Such as B0-Inc5 or B50-Inc10.")],
+    dataset: Annotated[list[str], Option(metavar="NAME_OR_PATH", help="See `acmap data list`; a folder; or a+b+c.")],
+    split: Annotated[str, Option(metavar="SPLIT", help="B0-Inc5, B50-Inc10, 4,2,3, Uneven-10, domains or datasets.")],
     backbone: options.Backbone = None,
     seed: Annotated[int | None, Option(metavar="N", help="Default: 1993.")] = None,
     assignments: options.Assignments = None,
@@ -50,11 +50,13 @@ def run(
             pdb.post_mortem(standing.error.__traceback__)
         raise Exit(1)
 
+    if len(dataset) > 1:
+        log.warning("Only the last --dataset is run. For datasets in a row, write %s.", "+".join(dataset))
     settings = options.settings_from(assignments, device, skip_bad_images)
     with redirect_stdout(sys.stderr), interruptible():  # A user's method may print.
         result = api.run(
             method,
-            dataset,
+            dataset[-1],
             split,
             backbone=backbone,
             seed=seed,
@@ -76,7 +78,9 @@ def run(
 
 
 def sweep(
-    suite: Annotated[str, Argument(metavar="SUITE", help="quick, cpu, paper, rivals, extended, or a TOML file.")],
+    suite: Annotated[
+        str, Argument(metavar="SUITE", help="quick, cpu, paper, rivals, extended, scenarios, fewshot, or a TOML file.")
+    ],
     assignments: options.Assignments = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="Default: out/SUITE.")] = None,
     dataset: Annotated[list[str] | None, Option(metavar="NAME_OR_PATH", help="Only this one. Repeatable.")] = None,

@@ -4,6 +4,7 @@ import math
 import random
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 import torch
@@ -40,9 +41,12 @@ class _Reader(Dataset[_Batch | UserError]):
         """Small pictures of one size, such as CIFAR's, are cheaper to send as they are."""
         return self.resize_on_device and isinstance(sample, PackedSample) and sample.side < self.framing.size
 
+    def _defers_all(self, samples: Sequence[Sample]) -> bool:
+        return all(map(self.defers, samples)) and len({getattr(sample, "side", 0) for sample in samples}) == 1
+
     def __getitem__(self, order: Order) -> _Batch | UserError:
         rng, labels = random.Random(order.seed), torch.tensor(order.labels, dtype=torch.long)
-        pictures, crops, deferred = [], [], self.defers(order.samples[0])
+        pictures, crops, deferred = [], [], self._defers_all(order.samples)
         for sample in order.samples:
             try:
                 picture = sample.read()
@@ -109,7 +113,8 @@ class Feeder:
         for start in range(0, len(samples), batch_size):
             pairs = zip(samples[start : start + batch_size], kept[start : start + batch_size], strict=True)
             pictures = [self._keep(sample, next(fresh) if pixels is None else pixels) for sample, pixels in pairs]
-            yield self._centred(torch.stack(pictures))
+            same_sizes = (list(run) for _, run in groupby(pictures, key=Tensor.size))  # Datasets in a row mix them.
+            yield torch.cat([self._centred(torch.stack(run)) for run in same_sizes])
 
     def send(self, tensor: Tensor) -> Tensor:
         if self._device.type == "cuda" and tensor.is_cpu:

@@ -22,10 +22,13 @@ class Task:
     classes: int
     images: Images
     labels: Tensor  # from 0 within the task
+    class_ids: tuple[int, ...] = ()  # of each label, among all classes; empty where all are new, and next in line
+    known: tuple[bool, ...] = ()  # for each label, whether an earlier task had its class
 
     @classmethod
     def of(cls, data: TaskData) -> "Task":
-        return cls(data.index, len(data.classes), data.train.images, torch.tensor(data.train.labels))
+        classes, labels = len(data.classes), torch.tensor(data.train.labels)
+        return cls(data.index, classes, data.train.images, labels, data.class_ids[:classes], data.known)
 
     @cached_property
     def key(self) -> str:

@@ -20,6 +20,7 @@ from acmap.engine.learner import Backbone, Learner, Vit, working
 from acmap.engine.learner_state import OtherState, tensors_digest
 from acmap.engine.pretrained import Pretrained, own_state, unshare_trainable
 from acmap.engine.protocol import NO_CHECKPOINT, Adapters, Backend, Checkpoint, Loss
+from acmap.engine.rows import Rows
 from acmap.engine.seeds import derive_seed
 from acmap.engine.settings import Recipe, Schedule
 from acmap.engine.task import Inputs, Task
@@ -45,6 +46,7 @@ class Workbench:
         self.task_count = task_count  # None for a model that is taught lesson by lesson
         self.width, self.depth, self.device = engine.width, engine.depth, engine.device
         self.has_blocks = engine.has_blocks
+        self.rows = Rows()
         self.journal = Journal()
         self.epoch_checkpoints: Path | None = None  # the folder from which a killed training goes on
         engine.begin_run()

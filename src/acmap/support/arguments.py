@@ -19,7 +19,7 @@ _EXPECTED: dict[str, tuple[Any, str]] = {
     **dict.fromkeys(("datasets", "methods", "seeds"), (list | tuple | range, "a list")),
     **dict.fromkeys(("rows", "columns"), (str | list | tuple, "a name or a list of names")),
     "method": (str | type, "one name or class"),
-    "split": (str, 'one split, such as "B0-Inc5"'),
+    "split": (str | list | tuple, 'one split, such as "B0-Inc5"'),
     "settings": (Mapping, 'a mapping, such as {"epochs": 5}'),
     "reference": (str, "a row's name"),
     "budget": (str, 'a time with its unit, such as "2h"'),
