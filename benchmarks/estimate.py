@@ -134,7 +134,8 @@ def _count(session: _CountingSession, groups: list[list[Item]]) -> Iterator[tupl
     counted: dict[str, tuple[dict[str, int], _Work]] = {}
     with progress_bars() as bars:
         for group, sizes in bars.track(list(zip(groups, sets, strict=True)), description="Counting the work"):
-            recipes = list(accumulate(group, _recipe, initial=""))[1:]
+            task_sizes = [len(task.classes) for task in session.tasks(group[0].setups[0])]
+            recipes = list(accumulate(group, _recipe, initial=digest(task_sizes)))[1:]
             stands_alone = all(uses[key] == 1 for key in sizes) and len(sizes) == 2 * group[0].setups[0].tasks
             is_known = stands_alone and recipes[-1] in counted
             for item, recipe in zip(group, recipes, strict=True):

@@ -21,6 +21,7 @@ from commands import (
     write_suite,
 )
 from one_node_slurm import one_node_slurm, queue_is_empty, slurm
+from scenarios import write_scenarios
 from tiny import save_backbone, write_dataset
 from user_methods import UserFile
 
@@ -257,6 +258,13 @@ def test_the_shrunk_rivals_suite_reaches_a_report(shapes, backbone):
     rows = Path("out/rivals/report/tables/main.md").read_text()
     assert all(kind.title in rows for name, kind in BUILT_IN.items() if name not in ("acmap-plus", "acmap-bank"))
     assert "missing" not in rows and "Joint ‡" in rows
+
+
+def test_every_scenario_gives_the_local_numbers(shapes, backbone):
+    write_scenarios(shapes, backbone, ["acmap"])
+    assert submit("--wait", "--no-report", "--slurm", "max_queued=2")["unfinished"] == 0
+    work_here("suite.toml", "local")
+    assert len(numbers_in("out")) == 8 and numbers_in("out") == numbers_in("local")
 
 
 def test_reproduce_times_a_node_and_runs_its_cells_as_jobs():
