@@ -48,14 +48,18 @@ def check_method(method: str | type[Method], settings: Mapping[str, Any] | None 
     dealer = Dealer([recipient := Recipient(found)], [])
     dealer.check(settings or {})
     given = dealer.deal(settings or {}, recipient).own
-    # Two epochs are too few for some methods to learn anything.
-    brief, thorough = (take(found.kind.Settings, {**_SMALL, **more, **given}) for more in ({}, {"epochs": 40}))
+    brief = take(found.kind.Settings, {**_SMALL, **given})
+    # Two epochs, or a rate that was set for long tasks, are too little for some methods to learn anything.
+    efforts = [{"epochs": 40}, {"epochs": 40, "lr": 10 * getattr(brief, "lr", 0)}]
+    thorough = [take(found.kind.Settings, {**_SMALL, **effort, **given}) for effort in efforts]
 
     def learns(engine: Engine, tasks: list[Task], test: Labelled) -> bool:
         def new(chosen: Any) -> Method:
             return create(found.kind, chosen, _Bench(engine, Cache(), 0, len(_TASK_SIZES)))
 
-        return _knows(_check(partial(new, brief), tasks, test), test) or _knows(_taught(new(thorough), tasks), test)
+        if _knows(_check(partial(new, brief), tasks, test), test):
+            return True
+        return any(_knows(_taught(new(settings), tasks), test) for settings in thorough)
 
     with tempfile.TemporaryDirectory(prefix="acmap-") as scratch:
         data = _made_up_data(Path(scratch))

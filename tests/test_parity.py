@@ -26,9 +26,9 @@ def engine():
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_scores_and_prototypes(variant, engine, tmp_path, monkeypatch):
-    monkeypatch.setattr(engine, "train", lambda task, *_: adapter_under(f"adapter.{task.index + 1}."))
     name, settings = VARIANTS[variant]
     method = make_method(name, engine, **settings)
+    monkeypatch.setattr(method.bench, "train", lambda task, *_: adapter_under(f"adapter.{task.index + 1}."))
     tasks, test, found = parity_tasks(tmp_path), as_files("test", tmp_path), {}
     for index, task in enumerate(tasks):
         method.learn(task)

@@ -49,8 +49,8 @@ def test_a_test_image_is_encoded_once_per_adapter(shapes, backbone):
 
 
 def test_all_ablation_rows_need_two_chains_of_training(shapes, backbone, monkeypatch):
-    calls, train = [], Engine.train
-    monkeypatch.setattr(Engine, "train", lambda *arguments: calls.append(1) or train(*arguments))
+    calls, train = [], Engine.optimise
+    monkeypatch.setattr(Engine, "optimise", lambda *arguments: calls.append(1) or train(*arguments))
     variants = [
         {"name": "acmap", "settings": {"initial_weight_replacement": ir, "centroid_mapping": cm, "early_stop": stop}}
         for ir in (True, False)
@@ -112,7 +112,7 @@ def test_the_cache_command_shows_and_clears(shapes, backbone):
 
 @pytest.mark.parametrize("method", BUILT_IN)
 def test_after_a_full_disk_a_run_goes_on_from_its_last_task(shapes, backbone, monkeypatch, method):
-    options = {"method": method, "projection": 64, "head": "whitened", "cache_gb": 0}
+    options = {"method": method, "projection": 64, "head": "whitened", "cache_gb": 0, "derpp.lr": 0.01}
     clean, write, step, steps = (
         run(shapes, backbone, "--out", "clean", **options).json,
         runner.write_tensors,
@@ -147,7 +147,7 @@ def die_in_the_third_task(shapes, backbone, options):
 
 @pytest.mark.parametrize("method", BUILT_IN)
 def test_after_a_kill_a_run_ends_with_the_clean_numbers_though_its_data_has_moved(own_shapes, backbone, method):
-    options = {"method": method, "projection": 64, "cache_gb": 0}
+    options = {"method": method, "projection": 64, "cache_gb": 0, "derpp.lr": 0.01}
     clean = run(own_shapes, backbone, "--out", "clean", **options).json
     # A fork saves importing torch again.
     victim = multiprocessing.get_context("fork").Process(

@@ -81,7 +81,7 @@ def test_narrowing_and_adding_a_split():
 def test_only_the_papers_own_setup_counts_as_published(monkeypatch, overrides, split, standard, weights, expected):
     found = Weights(name=weights, path=Path(), config={"timm_name": weights}, fingerprint="f")
     monkeypatch.setattr(inputs, "weights_at_hand", lambda _: found)
-    monkeypatch.setattr(inputs, "placeholder", lambda _: replace(placeholder(CATALOGUE["cub"]), standard=standard))
+    monkeypatch.setattr(inputs, "stand_in", lambda *_: replace(placeholder(CATALOGUE["cub"]), standard=standard))
     runs = runs_of(dry_plan("paper", overrides, datasets=["cub"], methods=["acmap"], seeds=[1], splits=[split]))
     assert [run.as_published for run in runs] == [expected] * 4
 

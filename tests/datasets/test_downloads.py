@@ -109,7 +109,8 @@ def test_the_paper_suite_runs_from_downloads_to_a_report(server, backbone):
         "drift",
         "task-accuracy",
     }
-    assert {path.name for path in report.glob("tables/*")} == {f"{t}.{e}" for t in tables for e in ("md", "csv", "tex")}
+    files = {f"{table}.{ending}" for table in tables for ending in ("md", "csv", "tex")} - {"published.tex"}
+    assert {path.name for path in report.glob("tables/*")} == files
     for kind in ("png", "pdf"):
         assert {path.name.partition("_")[0] for path in report.glob(f"figures/*.{kind}")} == figures
 

@@ -211,4 +211,4 @@ def test_the_rehearsal_that_a_gpu_makes_changes_no_number(tasks, monkeypatch, na
         trained(name, tasks[:2], engine=each, lr=0.01, align_epochs=1).score(tasks[0].test.images) for each in engines
     )
     torch.testing.assert_close(found, expected)
-    assert engines[0].warm_up_seconds > 0
+    assert engines[0].warm_up_seconds > 0 or not engines[0]._networks  # A private backbone runs as timm has it.

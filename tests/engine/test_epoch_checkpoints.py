@@ -78,8 +78,8 @@ def test_every_method_loses_no_finished_epoch(shapes, backbone, monkeypatch, nam
     clean = run(shapes, backbone, "--out", "clean", **options).json
     epochs = finished.copy()
     finished.clear()
-    stop_at.append(len(epochs))  # the last epoch of the last training
-    assert epochs[-1] > 1 and run(shapes, backbone, **options).code == 1
+    stop_at.append(max(number for number, epoch in enumerate(epochs, 1) if epoch > 1))  # within a training
+    assert run(shapes, backbone, **options).code == 1
     stop_at.clear()
     resumed = run(shapes, backbone, **options).json
     assert finished == epochs and everything(resumed) == everything(clean)

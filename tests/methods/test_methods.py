@@ -73,7 +73,7 @@ def test_training_changes_features_but_not_the_backbone(tasks, adapter):
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_two_evaluations_agree_without_the_cache(tasks, name):
-    method = trained(name, tasks, dropout=0.5)
+    method = trained(name, tasks, dropout=0.5, lr=0.01)
     pixels = method.bench.decode(tasks[0].test.images)
     assert torch.equal(method.score(pixels), method.score(pixels))
 

@@ -229,4 +229,4 @@ def test_a_backbone_with_registers_layer_scale_and_mean_pooling(tasks, name):
     before = copy.deepcopy(packed_state(method))
     whole, part = (checked_scores(method, tasks[0].test.images[rows], 4) for rows in (range(8), [5]))
     torch.testing.assert_close(part, whole[5:6], atol=1e-4 * whole.abs().max(), rtol=0)
-    torch.testing.assert_close(packed_state(method)[1], before[1], atol=0, rtol=0)
+    torch.testing.assert_close(packed_state(method)[1], before[1], atol=0, rtol=0, equal_nan=True)

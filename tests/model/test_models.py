@@ -213,7 +213,7 @@ def test_every_file_follows_the_umask(backbone):
 
 
 def test_too_little_memory_is_said_plainly(model, monkeypatch):
-    monkeypatch.setattr("acmap.engine.torch_engine.Engine.train", lambda *_: torch.empty(2**50))
+    monkeypatch.setattr("acmap.engine.torch_engine.Engine.optimise", lambda *_: torch.empty(2**50))
     assert "too little memory" in refusal("learn", "model", lesson(1)) and len(Model("model").classes) == 3
 
 
