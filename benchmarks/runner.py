@@ -118,10 +118,7 @@ def _training_images(method: Method, classes: int) -> Tensor:
 
 
 def scored_sets(task: TaskData) -> list[Images]:
-    """A task's images are always asked for in the same sets, so the cache knows them under an unchanged adapter."""
-    images = task.test.images
-    starts = range(0, len(images), _SCORED_AT_ONCE)
-    return [images] if len(starts) == 1 else [Images(images.samples[at : at + _SCORED_AT_ONCE]) for at in starts]
+    return task.test.images.in_parts(_SCORED_AT_ONCE)
 
 
 def _test(method: Method, task: TaskData, classes: int) -> tuple[Tensor, Tensor]:

@@ -76,6 +76,12 @@ class Images:
     def __add__(self, other: "Images") -> "Images":
         return Images(self.samples + other.samples)
 
+    def in_parts(self, most: int = 2048) -> list["Images"]:
+        """Always the same sets, so that the cache knows them again."""
+        if 0 < len(self) <= most:
+            return [self]
+        return [Images(self.samples[start : start + most]) for start in range(0, len(self), most)]
+
     @cached_property
     def key(self) -> str:
         return digest([sample.digest for sample in self.samples])

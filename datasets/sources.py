@@ -1,17 +1,19 @@
 """Opening a dataset by name or path."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 
 from acmap.datasets import download
 from acmap.datasets.archives import archive_stem, require_folder_or_archive, unpack
-from acmap.datasets.catalogue import CATALOGUE, DIGITS, NAMES, Entry, known_name
+from acmap.datasets.catalogue import CATALOGUE, DIGITS, NAMES, Entry, data_folder, known_name
 from acmap.datasets.chaining import JOIN, chained
 from acmap.datasets.copies import as_copy, built_in_with
 from acmap.datasets.images import Dataset, FileSample, Sample
 from acmap.datasets.readers.folders import Survey, survey_folder
+from acmap.datasets.readers.loose import Pictures, as_folder, training_classes
 from acmap.datasets.readers.packed import find_cifar, load_cifar, load_digits
 from acmap.datasets.readers.reading import Reading
 from acmap.datasets.readers.table_files import TABLE_SUFFIXES
@@ -19,6 +21,7 @@ from acmap.datasets.sampling import hold_out
 from acmap.support.errors import UserError
 from acmap.support.files import anchored, existing, remembered_digest, writing_in
 from acmap.support.names import composed, unknown
+from acmap.support.terminal import log
 
 _MAY_BE_A_COPY = (
     "Its classes are those of {}, but it runs as your own data, without the papers' settings: they do not normalise "
@@ -102,6 +105,29 @@ def open_dataset(source: str, data: Path, *, skip_bad_images: bool = False, read
         survey.require_usable(source_name(source), skip_bad_images=reading.skip_bad_images)
 
     return _read(source, data, reading, check)
+
+
+@contextmanager
+def labelled_images(
+    images: str | PathLike[str] | Mapping[str, Pictures], reading: Reading, *, skip_bad_images: bool
+) -> Iterator[dict[str, list[Sample]]]:
+    """A dataset's test images by class, or all its images if it has no split."""
+    if not isinstance(images, str | PathLike):
+        with training_classes(images, skip_bad_images=skip_bad_images) as classes:
+            yield classes
+        return
+    source = resolve_source(str(images))
+    reading = reading.model_copy(update={"skip_bad_images": skip_bad_images})
+    if not existing(source) or find_cifar(Path(source)):
+        dataset = open_dataset(source, data_folder(), reading=reading)
+        yield dict(zip(dataset.classes, dataset.test, strict=True))
+        return
+    with as_folder(Path(source)) as folder:
+        folder = source_folder(str(folder), data_folder())
+        survey = _survey(source, folder, reading, lambda s: s.require_usable(source, skip_bad_images=skip_bad_images))
+        for note in survey.notes:
+            log.warning("%s", note)
+        yield survey.train if survey.test is None else survey.test
 
 
 def inspect_source(source: str, data: Path, reading: Reading | None = None) -> tuple[Dataset, list[str]]:

@@ -61,7 +61,7 @@ def test_an_edit_of_acmaps_own_source_renames_and_marks_the_runs_that_use_it(sha
     assert after["acmap"]["final"] < 10 < before["acmap"]["final"] and after["acmap"]["label"] == "ACMap (L=10, edited)"
     assert after["acmap"]["method"]["edited"] == ["acmap.methods.acmap"]
     assert after["acmap"]["method"]["source"] != before["acmap"]["method"]["source"]
-    after = after_adding("engine/torch_engine.py", "\nEngine._normalised = lambda self, pixels: 0.0 * pixels\n")
+    after = after_adding("engine/torch_engine.py", "\nEngine.normalised = lambda self, pixels: 0.0 * pixels\n")
     assert after["simplecil"]["final"] == 12.5 < before["simplecil"]["final"]  # and so not from cached features
 
 

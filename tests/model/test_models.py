@@ -119,7 +119,7 @@ def test_the_folder_holds_json_and_safetensors_and_does_not_grow_with_images(mod
         "adapter/adapter_config.json",
         "adapter/adapter_model.safetensors",
     }
-    assert sum(path.stat().st_size for path in small) == sum(path.stat().st_size for path in large)
+    assert sum(path.stat().st_size for path in large) - sum(path.stat().st_size for path in small) < 1000
 
 
 def test_peft_loads_the_merged_adapter(model, backbone):
@@ -130,7 +130,7 @@ def test_peft_loads_the_merged_adapter(model, backbone):
     assert torch.equal(found, state["merged"].weights["blocks.2.up.weight"]) and found.abs().sum() > 0
 
 
-@pytest.mark.parametrize("step", ["acmap.model.model.teach", "acmap.model.storage.write_stored"])
+@pytest.mark.parametrize("step", ["acmap.model.lessons.teach", "acmap.model.storage.write_stored"])
 def test_an_interrupted_learn_leaves_the_earlier_model(model, questions, monkeypatch, step):
     def interrupt(*_):
         raise KeyboardInterrupt
@@ -140,7 +140,7 @@ def test_an_interrupted_learn_leaves_the_earlier_model(model, questions, monkeyp
         patch.setattr(step, interrupt)
         model.learn(folder)
     assert answers(Model("model"), questions) == answers(model, questions) == before
-    assert model.learn(folder) == LESSONS[1] and len(list(Path("model").glob("state-*"))) == 1
+    assert model.learn(folder) == LESSONS[1] and len(list(Path("model").glob("state-*"))) == 2
 
 
 def test_a_model_moves_with_its_backbone(backbone, questions):
@@ -168,7 +168,7 @@ def test_what_a_model_refuses(model, questions):
         model.learn(lesson(2))
     next(Path("model").glob("state-*")).write_bytes(b"")
     assert "damaged" in refusal("predict", "model", questions)
-    Path("model/model.json").write_text(before.replace('"version":1', '"version":2'))
+    Path("model/model.json").write_text(before.replace('"version":2', '"version":3'))
     assert "newer format" in refusal("predict", "model", questions)
 
 

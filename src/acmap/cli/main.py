@@ -7,7 +7,7 @@ from functools import partial
 
 import typer
 
-from acmap.cli import data, doctor, folders, models, reproduce, running
+from acmap.cli import data, doctor, folders, methods, models, reproduce, running
 from acmap.support.errors import UserError
 from acmap.support.process import as_program
 from acmap.support.terminal import console, show_messages
@@ -22,7 +22,9 @@ app = typer.Typer(
 )
 for command in (
     *(running.run, running.sweep, reproduce.reproduce, folders.status, folders.cancel, folders.report, folders.cache),
-    *(models.learn, models.predict, models.methods, models.check_method, doctor.doctor),
+    *(models.learn, models.predict, models.evaluate, models.calibrate, models.inspect),
+    *(models.rename, models.forget, models.undo, models.export),
+    *(methods.methods, methods.check_method, doctor.doctor),
 ):
     app.command()(command)
 app.add_typer(data.app, name="data")

@@ -1,15 +1,17 @@
 """A method scores a row for each class of each task. A class that comes again has several, and takes the best."""
 
+from dataclasses import dataclass, field
+
 import torch
 from torch import Tensor
 
 from acmap.engine.task import Task
 
 
+@dataclass
 class Rows:
-    def __init__(self) -> None:
-        self.class_ids: list[int] = []
-        self.images: list[int] = []  # that each was taught with
+    class_ids: list[int] = field(default_factory=list)
+    images: list[int] = field(default_factory=list)  # that each was taught with; 0 where that is not known
 
     def add(self, task: Task) -> None:
         self.class_ids += task.class_ids or range(len(self.class_ids), len(self.class_ids) + task.classes)
@@ -34,7 +36,7 @@ class Rows:
         if not self._repeat(len(means)):
             return means
         images = torch.tensor(self.images, dtype=means.dtype)[:, None]
-        return self.summed(images * means) / self.summed(images)
+        return torch.where(images > 0, self.summed(images * means) / self.summed(images), means)
 
     def _repeat(self, rows: int) -> bool:
         """A part of a method that holds only some of the rows keeps them apart."""

@@ -143,11 +143,11 @@ class Engine(Backend):
     def apply(
         self, images: Inputs, function: Callable[[Tensor], Tensor], augmentation: Schedule | None = None
     ) -> Tensor:
-        return torch.cat([function(self._normalised(pixels)) for pixels in self._pixels(images, augmentation)]).cpu()
+        return torch.cat([function(self.normalised(pixels)) for pixels in self._pixels(images, augmentation)]).cpu()
 
     def pixels(self, images: Inputs, augmentation: Schedule | None) -> Tensor:
         none = torch.empty(0, 3, self.framing.size, self.framing.size, device=self.device)
-        return self._normalised(torch.cat([none, *self._pixels(images, augmentation)]))
+        return self.normalised(torch.cat([none, *self._pixels(images, augmentation)]))
 
     def run(self, pixels: Tensor, how: Pass) -> Tensor:
         if how.adapter or how.tokens is not None or how.prefixes or how.blocks or how.read != "feature":
@@ -192,7 +192,7 @@ class Engine(Backend):
     def _run_epochs(
         self, learner: Trainee, loss: Loss, batches: Batches, images: int, schedule: Schedule, checkpoint: Checkpoint
     ) -> None:
-        normalised = ((self._normalised(pixels), labels) for pixels, labels in batches)
+        normalised = ((self.normalised(pixels), labels) for pixels, labels in batches)
         self.losses = run_epochs(learner, loss, normalised, images, schedule, checkpoint)
 
     def _pixels(self, images: Inputs, augmentation: Schedule | None = None) -> Iterator[Tensor]:
@@ -205,7 +205,7 @@ class Engine(Backend):
             return self._feeder.framed(images.samples, self.batch_size)
         return map(self._feeder.send, images.split(self.batch_size))
 
-    def _normalised(self, pixels: Tensor) -> Tensor:
+    def normalised(self, pixels: Tensor) -> Tensor:
         return (pixels / 255 - self._mean) / self._deviation
 
     @contextmanager
@@ -241,7 +241,7 @@ class Engine(Backend):
         return run(*streams, *options)
 
     def _call(self, network: Network, lent: dict[str, Tensor], x: Tensor, h: Any, prefixes: Any, *rest: Any) -> Tensor:
-        count = len(x)
+        count = x.shape[0]  # len() would fix the batch size in an export.
         if network.is_compiled:
             # A compiled graph takes any batch size but 1, which would be compiled on its own.
             x, h, prefixes = tree_map_only(Tensor, _any_batch_size, (x, h, prefixes))

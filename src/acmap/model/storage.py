@@ -4,33 +4,18 @@ import shutil
 import uuid
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any
-
-from pydantic import BaseModel, Field
+from typing import Any
 
 from acmap.engine.packing import pack, unpack
+from acmap.model.description import Description as Description
 from acmap.support.documents import read_stored, write_stored
 from acmap.support.errors import UserError
 from acmap.support.tensor_files import DamagedFileError, read_tensors, write_tensors
 
 DESCRIPTION = "model.json"
 _STATE_FILES = "state-*.safetensors"
-_FIRST_LESSON = (
-    ".first-lesson"  # there until model.json is, so that a state which an interruption left is known for that
-)
-
-
-class Description(BaseModel):
-    version: int = 1
-    method: str
-    method_is_file: bool
-    method_code: str
-    backbone: str
-    backbone_fingerprint: str
-    seed: int
-    settings: dict[str, Any]  # the method's and the encoding's
-    tasks: list[list[str]]  # class names
-    state_file: Annotated[str, Field(pattern=r"^(state-[0-9a-f-]+\.safetensors)?$")] = ""
+# There until model.json is, so that a state which an interruption left is known for that.
+_FIRST_LESSON = ".first-lesson"
 
 
 def read_description(folder: Path) -> Description | None:
@@ -63,23 +48,52 @@ def read_state(folder: Path, description: Description) -> dict[str, Any]:
 def write_model(
     folder: Path, description: Description, state: Mapping[str, Any], export: Callable[[Path], None] | None
 ) -> Description:
-    """Replacing model.json is the one step that changes the model: until then, the earlier one is whole."""
+    """With a new state. `export` writes its adapter into a folder."""
     name = f"state-{len(description.tasks)}-{uuid.uuid4().hex[:8]}.safetensors"
     description = description.model_copy(update={"state_file": name})
-    adapter, staged = folder / "adapter", folder / ".adapter"
     outline, tensors = pack(state)
     if not (folder / DESCRIPTION).exists():
         (folder / _FIRST_LESSON).touch()
     write_tensors(folder / name, tensors, outline, durable=True)
-    shutil.rmtree(staged, ignore_errors=True)
+    _stored_adapter(folder, description).mkdir()
     if export:
-        export(staged)
+        export(_stored_adapter(folder, description))
+    return write_description(folder, description)
+
+
+def write_description(folder: Path, description: Description) -> Description:
+    """Replacing model.json is the one step that changes a model: until then, the earlier one is whole."""
     write_stored(folder / DESCRIPTION, description)
-    (folder / _FIRST_LESSON).unlink(missing_ok=True)
-    shutil.rmtree(adapter, ignore_errors=True)
-    if export:
-        staged.rename(adapter)
-    for old in (*folder.glob(_STATE_FILES), *folder.glob(f".{_STATE_FILES}.*")):
-        if old.name != name:
-            old.unlink()
+    tidy(folder, description)
     return description
+
+
+def tidy(folder: Path, description: Description) -> None:
+    """Bring the other files in line with model.json. After a kill, doing it again finishes it."""
+    (folder / _FIRST_LESSON).unlink(missing_ok=True)
+    _put_adapter_in_place(folder, description)
+    kept = [description, description.previous] if description.previous else [description]
+    for file in {*folder.glob(_STATE_FILES), *folder.glob(".*.tmp")} - {folder / each.state_file for each in kept}:
+        file.unlink()
+    for adapter in set(folder.glob(".adapter*")) - {_stored_adapter(folder, each) for each in kept}:
+        shutil.rmtree(adapter)
+
+
+def _stored_adapter(folder: Path, description: Description) -> Path:
+    """Where a state's adapter lies while it is not in adapter/. The folder is empty if it has none."""
+    return folder / f".adapter-{Path(description.state_file).stem}"
+
+
+def _put_adapter_in_place(folder: Path, description: Description) -> None:
+    adapter, waiting = folder / "adapter", _stored_adapter(folder, description)
+    if not waiting.exists():
+        return
+    earlier = _stored_adapter(folder, description.previous) if description.previous else folder / ".adapter"
+    if adapter.exists():
+        shutil.rmtree(earlier, ignore_errors=True)
+        adapter.rename(earlier)
+    earlier.mkdir(exist_ok=True)
+    if any(waiting.iterdir()):
+        waiting.rename(adapter)
+    else:
+        waiting.rmdir()

@@ -26,6 +26,8 @@ MOVED = {
     "benchmarks.workshop": "benchmarks.session",
     "benchmarks.workshop:Workshop": "benchmarks.session:Session",
     "benchmarks.workshop:describe_hardware": "engine.devices:describe_hardware",
+    "cli.models:check_method": "cli.methods:check_method",
+    "cli.models:methods": "cli.methods:methods",
     "cli.running:Where": "cli.options:Where",
     "datasets.folders": "datasets.readers.folders",
     "datasets.layout": "datasets.readers.layout",
