@@ -1,10 +1,13 @@
 import csv
 import hashlib
+import json
 import pickle
 import re
 import runpy
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -62,13 +65,27 @@ def test_the_tutorial_ends_in_a_table_with_the_new_method_as_the_reference(follo
 def test_the_examples_of_the_other_pages(follow):
     shutil.copytree(ROOT / "examples", "examples")
     write_dataset(Path("photos"), 4, train=2, test=1)
-    write_classes(Path("spring"), ["cat", "dog"], 2)
-    write_classes(Path("autumn"), ["owl", "yak"], 2, first_label=2)
-    picture(9, 0).save("newt.png")
-    for page in ("datasets.md", "your-method.md", "models.md", "suites.md"):
+    for page in ("datasets.md", "your-method.md", "suites.md"):
         follow(page)
-    assert Model("pets").classes == ["cat", "dog", "owl", "yak", "newt"]
     assert len(list(Path("out/run/runs").iterdir())) == 3
+
+
+@pytest.mark.download
+def test_a_model_goes_from_its_first_lesson_to_serving(follow):
+    write_classes(Path("spring"), ["cat", "dog"], 3)
+    write_classes(Path("autumn"), ["dog", "owl", "yak"], 3, first_label=1, first_number=3)
+    checks = sorted(write_classes(Path("checks"), ["cat", "dog", "owl", "yak"], 2, first_number=9).glob("*/*"))
+    picture(9, 0).save("newt.png")
+    picture(0, 20).resize((97, 61)).save(checks[0])
+    picture(1, 20).convert("RGBA").rotate(30).resize((70, 131)).save(checks[2])
+    follow("models.md")
+    assert Model("pets").classes == ["cat", "dog", "barn-owl", "yak", "newt"]
+    served = subprocess.check_output([sys.executable, "serve.py", "pets.onnx", *checks]).splitlines()
+    expected = [
+        {"path": each.path, "label": each.label, "score": pytest.approx(each.score, abs=1e-3), "unknown": each.unknown}
+        for each in Model("pets").predict(checks)
+    ]
+    assert [json.loads(line) for line in served] == expected
 
 
 def test_the_example_suite():
@@ -85,7 +102,7 @@ def keys_in_tables(*pages):
 @pytest.mark.parametrize(
     ("pages", "kinds"),
     [
-        (["suites.md"], [Suite, MethodEntry, BackboneEntry, Selection, Encoding, Machine]),
+        (["suites.md", "scenarios.md"], [Suite, MethodEntry, BackboneEntry, Selection, Encoding, Machine]),
         (["suites.md", "methods.md"], [kind.Settings for kind in BUILT_IN.values()]),
         (["clusters.md"], [Cluster]),
     ],

@@ -65,5 +65,5 @@ def test_models_predict_as_they_did_and_learn_on(path):
     model = Model(shutil.copytree(path, path.name), backbone=V1 / "backbone")
     [prediction] = model.predict(V1 / "picture.png", top_k=9)
     assert dict(prediction.top) == pytest.approx(MODELS[path], abs=1e-3, rel=1e-3)
-    model.learn(write_classes(Path("more"), ["new"], 2))
-    assert len(model.classes) == len(prediction.top) + 1
+    model.learn(write_classes(Path("more"), ["new", "newer"], 2))
+    assert len(model.classes) == len(prediction.top) + 2

@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 import torch
 from commands import acmap, refusal, set_flags
+from lessons import LESSONS, answers, lesson
 from peft import PeftModel
 from PIL import Image
 from tiny import SETTINGS, picture, save_backbone, write_classes
@@ -24,29 +25,8 @@ from acmap import Model, UserError, load_backbone
 from acmap.methods.registry import BUILT_IN
 from acmap.model import storage as model_files
 
-LESSONS = [["ant", "bee", "cat"], ["=dog", "élan"], ["fox"]]
 VARIANTS = [(name, {"lr": 0.01}) for name, kind in BUILT_IN.items() if not kind.keeps_images]
 VARIANTS += [("acmap-bank", {"max_gap": -9, "head": "whitened", "adapter": "lora"})]
-
-
-def lesson(number):
-    return write_classes(Path(f"lesson{number}"), LESSONS[number], 6, first_label=10 * number)
-
-
-@pytest.fixture
-def questions():
-    return write_classes(Path("questions"), ["a", "b", "c"], 3, first_number=50)
-
-
-@pytest.fixture
-def model(backbone):
-    taught = Model("model", backbone=backbone, settings=SETTINGS)
-    taught.learn(lesson(0))
-    return taught
-
-
-def answers(model, images):
-    return [prediction.top for prediction in model.predict(images, top_k=9)]
 
 
 def test_three_processes_teach_what_one_does(backbone, questions):

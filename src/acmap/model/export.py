@@ -32,6 +32,10 @@ _TOLERANCE = 1e-3  # of the largest score, or of 1
 
 
 class _UncountedVit(Vit):
+    def __init__(self, engine: Engine) -> None:
+        super().__init__(engine)
+        self._is_running = True  # so that a private backbone's hooks count nothing either
+
     def run(self, pixels: Tensor, how: Pass) -> Tensor:
         return self._engine.run(pixels, how)
 
@@ -84,8 +88,8 @@ def _traced(scorer: Scorer, pixels: Tensor, title: str) -> Any:
             return torch.onnx.export(graph, input_names=["pixels"], output_names=["scores"], dynamo=True)
     except Exception as error:  # The tracer has a kind of error for each thing that it cannot follow.
         raise UserError(
-            f"{title} cannot be exported: its scoring is not one fixed graph of tensor operations for any images, as "
-            f"when they choose their own adapters ({describe(error)[:160]}). Use acmap-max or acmap-plus for serving."
+            f"{title} cannot be exported: its scoring is not one graph of tensor operations. It loops over the images, "
+            f"or they choose their own adapters ({describe(error)[:160]}). Use acmap-plus for serving."
         ) from None
 
 
