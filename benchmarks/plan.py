@@ -110,7 +110,7 @@ def _groups(suite: Suite, cell: _Cell, inputs: Inputs, now: float) -> Iterator[l
         for seed in suite.seeds:
             setups = [_setup(variant, split, seed, inputs, now) for variant in variants]
             for setup in setups:
-                setup.run.dataset.notes += [suite.note] if suite.note else []
+                setup.run.note = suite.note or ""
             items = [Item(id=setup.run.id, kind="run", setups=[setup]) for setup in setups]
             if (split, seed) == (splits[0], suite.seeds[0]):
                 pairs = zip(setups, variants, strict=True)

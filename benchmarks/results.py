@@ -73,6 +73,7 @@ class Run(Stored):
     maths: int
     as_published: bool
     planned_at: Annotated[float, Added(was=0)] = 0  # in seconds since 1970
+    note: Annotated[str, Added(was="")] = ""  # its suite's
     trials: Annotated[list[Trial], Added(was=[])] = []  # Several grids can have a point in common.
 
     def __eq__(self, other: object) -> bool:

@@ -89,7 +89,7 @@ class CaRE(Method):
         if len(modes) == 1:
             return logits[:, FREE].softmax(1)
         surest = 1 + entropy(logits[:, 1:]).argmin(1)
-        return logits[:, FREE].softmax(1) + logits[torch.arange(len(logits)), surest].softmax(1)
+        return logits[:, FREE].softmax(1) + logits[torch.arange(logits.shape[0]), surest].softmax(1)
 
 
 def entropy(logits: Tensor) -> Tensor:
@@ -158,7 +158,7 @@ class RoutedBlock(nn.Module):
 def top_shares(logits: Tensor, experts: int) -> Tensor:
     """(image, expert): the softmax over a router's best experts, and 0 for the others and for later ones."""
     best, which = logits.float().topk(min(_EXPERTS_A_ROUTER, logits.shape[1]))
-    return best.new_zeros(len(logits), experts).scatter(1, which, best.softmax(1))
+    return best.new_zeros(logits.shape[0], experts).scatter(1, which, best.softmax(1))
 
 
 def in_mode(backbone: Backbone, pixels: Tensor, mode: int) -> tuple[Tensor, list[Tensor]]:

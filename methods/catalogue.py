@@ -5,35 +5,29 @@ from pathlib import Path
 from acmap.support.files import anchored
 from acmap.support.names import squash
 
-# In the order of the tables. Each is `module:Class` in this package.
-PLACES = {
-    "finetune": "finetune:Finetune",
-    "lwf": "lwf:LwF",
-    "ewc": "ewc:EWC",
-    "l2p": "l2p:L2P",
-    "dualprompt": "dualprompt:DualPrompt",
-    "coda-prompt": "coda_prompt:CodaPrompt",
-    "inflora": "inflora:InfLoRA",
-    "sd-lora": "sd_lora:SDLoRA",
-    "slca": "slca:SLCA",
-    "simplecil": "simplecil:SimpleCIL",
-    "aper": "aper:APER",
-    "ease": "ease:EASE",
-    "ranpac": "ranpac:RanPAC",
-    "fecam": "fecam:FeCAM",
-    "ssiat": "ssiat:SSIAT",
-    "mos": "mos:MOS",
-    "tuna": "tuna:TUNA",
-    "min": "min:MiN",
-    "care": "care:CaRE",
-    "acmap": "acmap:ACMap",
-    "acmap-plus": "acmap_plus:ACMapPlus",
-    "acmap-bank": "bank:ACMapBank",
-    "er": "er:ER",
-    "derpp": "derpp:DERpp",
-    "icarl": "icarl:ICaRL",
-    "joint": "joint:Joint",
+# By family, in the order of the tables. Each is `module:Class` in this package.
+FAMILIES = {
+    "Whole network": {"finetune": "finetune:Finetune", "lwf": "lwf:LwF", "ewc": "ewc:EWC", "slca": "slca:SLCA"},
+    "Prompts": {"l2p": "l2p:L2P", "dualprompt": "dualprompt:DualPrompt", "coda-prompt": "coda_prompt:CodaPrompt"},
+    "LoRA": {"inflora": "inflora:InfLoRA", "sd-lora": "sd_lora:SDLoRA"},
+    "Fixed features": {
+        "simplecil": "simplecil:SimpleCIL",
+        "aper": "aper:APER",
+        "ranpac": "ranpac:RanPAC",
+        "fecam": "fecam:FeCAM",
+    },
+    "Adapters": {
+        "ease": "ease:EASE",
+        "ssiat": "ssiat:SSIAT",
+        "mos": "mos:MOS",
+        "tuna": "tuna:TUNA",
+        "min": "min:MiN",
+        "care": "care:CaRE",
+    },
+    "Merged adapters": {"acmap": "acmap:ACMap", "acmap-plus": "acmap_plus:ACMapPlus", "acmap-bank": "bank:ACMapBank"},
+    "With stored images": {"er": "er:ER", "derpp": "derpp:DERpp", "icarl": "icarl:ICaRL", "joint": "joint:Joint"},
 }
+PLACES = {name: place for members in FAMILIES.values() for name, place in members.items()}
 
 
 def split_file_source(text: str) -> tuple[str, str] | None:

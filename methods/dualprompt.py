@@ -47,7 +47,7 @@ class Prefixes(Prompted):
             self.expert.data[:, :, self.task] = self.expert.data[:, :, self.task - 1]
 
     def prompted(self, vit: Vit, pixels: Tensor, query: Tensor) -> tuple[Tensor, Tensor]:
-        match, batch = cosines(query, self.keys), (-1, -1, len(pixels), -1, -1)
+        match, batch = cosines(query, self.keys), (-1, -1, pixels.shape[0], -1, -1)
         experts = self.expert[:, :, [self.task]].expand(batch) if self.training else self.expert[:, :, match.argmax(1)]
         blocks = [*self.general[:, :, None].expand(batch), *experts]
         prefixes = {block: (keys, values) for block, (keys, values) in enumerate(blocks)}

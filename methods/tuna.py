@@ -75,7 +75,7 @@ class TUNA(Method):
         features = self.bench.features(images, [*self.adapters, self.universal])
         beliefs: Tensor = (COSINE_SCALE * self.head(features.flatten(0, 1))).softmax(1).unflatten(0, features.shape[:2])
         entropies = -(beliefs * (beliefs + 1e-10).log()).sum(2)
-        return beliefs[torch.arange(len(beliefs)), entropies[:, :-1].argmin(1)] + beliefs[:, -1]
+        return beliefs[torch.arange(beliefs.shape[0]), entropies[:, :-1].argmin(1)] + beliefs[:, -1]
 
 
 class OrthogonalLearner(CosineLearner):

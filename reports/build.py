@@ -18,18 +18,15 @@ from acmap.reports.figures.analyses import analysis_pictures
 from acmap.reports.figures.style import Picture, house_style
 from acmap.reports.figures.tuning import sensitivities
 from acmap.reports.page import Image, render_page
-from acmap.reports.pivot import Grid
+from acmap.reports.pivot import Column, Grid
 from acmap.reports.tables.accuracy import accuracy_table, early_stop_table, ir_cm_table, main_table
-from acmap.reports.tables.comparison import (
-    confusion_table,
-    cost_table,
-    paired_table,
-    plus_ablation_table,
-    published_table,
-)
+from acmap.reports.tables.comparison import confusion_table, published_table
+from acmap.reports.tables.cost import cost_table
 from acmap.reports.tables.formats import as_csv, as_latex, as_markdown, as_text
-from acmap.reports.tables.notes import caveats, describe_columns
+from acmap.reports.tables.notes import caveats, describe_columns, own_settings
+from acmap.reports.tables.paired import paired_table, plus_ablation_table
 from acmap.reports.tables.scenarios import few_shot_table, frequency_table
+from acmap.reports.tables.settings import settings_table
 from acmap.reports.tables.table import Table
 from acmap.reports.tables.timing import timing_table
 from acmap.reports.tables.tuning import tuning_table
@@ -71,22 +68,36 @@ def write_report(collection: Collection, out: Path, choices: Choices) -> Built:
     images = _draw(collection, grid, files)
     files["index.html"] = render_page(collection, grid, tables, images).encode()
     _replace_files(out, files)
-    blocks = [
-        [describe_columns([c]), as_text(accuracy_table(grid.rows, [c])), *caveats([c], grid.rows)] for c in grid.columns
-    ]
-    blocks.append([collection.about_older, f"The best settings: {out.absolute() / 'best.toml'}" * bool(suite)])
-    texts = filter(None, ("\n".join(filter(None, block)) for block in blocks))
-    return Built(out.absolute() / "index.html", "".join(f"\n{text}\n" for text in texts))
+    blocks = [_for_terminal(grid, column) for column in grid.columns]
+    blocks += [collection.about_older, f"The best settings: {out.absolute() / 'best.toml'}" if suite else ""]
+    return Built(out.absolute() / "index.html", "".join(f"\n{block}\n" for block in blocks if block))
+
+
+def _for_terminal(grid: Grid, column: Column) -> str:
+    suites_notes = dict.fromkeys(cell.run.note for cell in column.shown.values())
+    table = as_text(accuracy_table(grid.rows, [column]))
+    parts = [describe_columns([column]), table, *caveats([column], grid.rows), own_settings(column), *suites_notes]
+    return "\n".join(filter(None, parts))
 
 
 def all_tables(collection: Collection, grid: Grid) -> list[Table]:
     """Those that have rows, and the comparison with the papers, which says so when it has none."""
     accuracies = [main_table(grid), accuracy_table(grid.rows, grid.columns), ir_cm_table(grid), early_stop_table(grid)]
-    for table in accuracies:
-        table.notes += [collection.about_older] * bool(collection.older)
-    tables = [*accuracies, timing_table(grid, collection.analyses), cost_table(grid), paired_table(grid)]
-    tables += [frequency_table(grid), few_shot_table(grid), plus_ablation_table(grid)]
-    tables += [tuning_table(grid, validation=True), tuning_table(grid, validation=False), confusion_table(grid)]
+    for table in accuracies if collection.older else ():
+        table.notes.append(collection.about_older)
+    tables = [
+        *accuracies,
+        settings_table(grid),
+        timing_table(grid, collection.analyses),
+        cost_table(grid),
+        paired_table(grid),
+        frequency_table(grid),
+        few_shot_table(grid),
+        plus_ablation_table(grid),
+        tuning_table(grid, validation=True),
+        tuning_table(grid, validation=False),
+        confusion_table(grid),
+    ]
     return [*(table for table in tables if table.rows), published_table(grid)]
 
 
@@ -117,7 +128,7 @@ def _draw(collection: Collection, grid: Grid, files: dict[str, bytes]) -> list[I
                 picture.figure.set_layout_engine("none")  # The PDF keeps the PNG's layout, which is slow to find.
                 files[f"{stem}.{kind}"] = buffer.getvalue()
             encoded = base64.b64encode(files[f"{stem}.png"]).decode()
-            images.append(Image(picture.figure.get_suptitle(), picture.caption, encoded, picture.name))
+            images.append(Image(picture.figure.get_suptitle(), picture.caption, encoded, picture.name, picture.subject))
     if any("missing from font" in str(complaint.message) for complaint in complaints):
         log.warning("The figures lack a font for some characters. Installing Noto Sans CJK or Noto Sans may mend it.")
     return images

@@ -4,12 +4,12 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from pathlib import PurePath
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from acmap.benchmarks.results import Run, Trial
 from acmap.datasets.catalogue import CATALOGUE
 from acmap.datasets.splits import Split, parse_split
-from acmap.methods.catalogue import PLACES
+from acmap.methods.catalogue import FAMILIES, PLACES
 from acmap.methods.paper import ABLATED
 from acmap.support.files import digest
 from acmap.support.names import show_value
@@ -33,9 +33,24 @@ def dataset_title(run: Run) -> str:
 
 def column_title(run: Run) -> str:
     mark = " (copy)" if run.dataset.copy_checked else " (not standard)" if run.dataset.standard is False else ""
-    title = f"{dataset_title(run)}{mark} {run.split}"
-    title = f"{title}, {run.scenario}" if run.scenario else title
-    return title + f", {run.backbone.label}" * bool(run.backbone.label) + " (validation)" * run.is_validation
+    title = ", ".join(filter(None, [f"{dataset_title(run)}{mark} {run.split}", run.scenario, run.backbone.label]))
+    return f"{title} (validation)" if run.is_validation else title
+
+
+def family(run: Run) -> str:
+    if run.method.keeps_images:
+        return list(FAMILIES)[-1]
+    return next((name for name, members in FAMILIES.items() if run.method.name in members), "Other methods")
+
+
+def head_of(run: Run) -> str | None:
+    """None for a method that has no choice of head."""
+    head = (run.method.implied | run.method.settings).get("head")
+    return head if isinstance(head, str) else None
+
+
+def marked(row: str, keeps_images: bool) -> str:
+    return f"{row} ‡" if keeps_images else row
 
 
 def column_facts(run: Run) -> Facts:
@@ -63,10 +78,10 @@ def _differences(runs: list[Run], facts: Callable[[Run], Facts]) -> list[str]:
     keys = [key for key in dict.fromkeys(k for f in each for k in f) if len({show_value(f.get(key)) for f in each}) > 1]
     if "method" in keys:
         keys = [key for key in keys if all(key in known for known in each)]
-    texts = [
-        ", ".join([*[backbone_name(run)] * ("weights" in keys), *(_detail(key, known.get(key)) for key in keys)])
-        for run, known in zip(runs, each, strict=True)
-    ]
+    texts = []
+    for run, known in zip(runs, each, strict=True):
+        details = [_detail(key, known.get(key)) for key in keys]
+        texts.append(", ".join([backbone_name(run), *details] if "weights" in keys else details))
     return [f"{text}, #{n}".removeprefix(", ") if texts.count(text) > 1 else text for n, text in enumerate(texts, 1)]
 
 
@@ -99,31 +114,37 @@ def grid_point(run: Run) -> Trial | None:
     return next((trial for trial in run.grids if run.label.startswith(f"{trial.entry} [")), None)
 
 
+class _VariantOrder(NamedTuple):
+    """Among the rows of one method. False sorts first, so the usual variant leads."""
+
+    is_grid_point: bool
+    unusual: tuple[bool, ...] = ()  # the head, the adapter
+    left_out: tuple[bool, ...] = ()  # ACMap's two steps
+    early_stop: tuple[Any, ...] = ()
+    caption_length: int = 0
+
+
 def row_order(run: Run) -> tuple[Any, ...]:
-    """A method's usual variant comes first."""
-    settings, trial = run.method.settings, grid_point(run)
     method = run.method.keeps_images, _position(run.method.name, METHOD_ORDER)
-    values = [(key, value_order(value)) for key, value in settings.items()]
-    if trial:
-        return (
-            method,
-            [True] * 9,
-            [],
-            (),
-            0,
-            trial.entry,
-            [("", value_order(v)) for v in trial.grid.values()],
-            run.seed,
-            run.id,
-        )
+    if trial := grid_point(run):
+        variant, name, values = _VariantOrder(is_grid_point=True), trial.entry, trial.grid
+    else:
+        variant, name, values = _variant_order(run), run.label, run.method.settings
+    return method, variant, name, [(key, value_order(value)) for key, value in values.items()], run.seed, run.id
+
+
+def _variant_order(run: Run) -> _VariantOrder:
+    settings, changed = run.method.settings, set(run.method.changed)
+    if not run.planned_at:  # Results of format 1 do not say what was changed.
+        changed = {key for key, usual in USUAL.items() if settings.get(key, usual) != usual}
     stop = settings.get("early_stop")
-    is_first_release = not run.planned_at  # Its results do not say what was changed.
-    variant = [
-        key in run.method.changed or (is_first_release and settings.get(key, v) != v) for key, v in USUAL.items()
-    ]
-    ablation = [settings.get(key) is False for key in ("centroid_mapping", "initial_weight_replacement")]
-    by_stop = (stop != ABLATED["early_stop"], value_order(stop))
-    return method, variant, ablation, by_stop, len(run.caption), run.label, values, run.seed, run.id
+    return _VariantOrder(
+        is_grid_point=False,
+        unusual=tuple(key in changed for key in USUAL),
+        left_out=tuple(settings.get(key) is False for key in ("centroid_mapping", "initial_weight_replacement")),
+        early_stop=(stop != ABLATED["early_stop"], value_order(stop)),
+        caption_length=len(run.caption),
+    )
 
 
 def column_order(run: Run) -> tuple[Any, ...]:

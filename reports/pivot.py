@@ -4,7 +4,7 @@ Only runs that differ in nothing but the seed share a cell.
 """
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from acmap.benchmarks.results import Result, Run, Timed, Timing
@@ -14,6 +14,8 @@ from acmap.reports import naming
 from acmap.reports.collect import Collection
 from acmap.reports.published import Quoted
 from acmap.reports.summary import Summary
+
+_MOST_STRESSED = 6
 
 
 @dataclass
@@ -79,6 +81,24 @@ class Column:
         """The main rows that have results."""
         return [row for row in self.main_rows if self.cells[row].results]
 
+    @property
+    def stressed_rows(self) -> list[str]:
+        """For a figure: all of a few rows; or else the reference, and the best exemplar-free ones."""
+        rows = self.headline_rows
+        if len(rows) <= _MOST_STRESSED:
+            return rows
+        rivals = [row for row in rows if row != self.reference and not self.cells[row].run.method.keeps_images]
+        best = sorted(rivals, key=lambda row: self.cells[row].summary("final").mean or 0, reverse=True)[:4]
+        return [row for row in rows if row in best or row == self.reference]
+
+    def name_of(self, row: str, run: Run) -> str:
+        """As people see it. Where the rows differ in their head, any but the papers' cosine is named."""
+        heads = {naming.head_of(cell.run) for cell in self.shown.values()} - {None}
+        head = naming.head_of(run)
+        if len(heads) > 1 and head and head != naming.USUAL["head"] and head not in row:
+            row = f"{row} ({head})"
+        return naming.marked(row, run.method.keeps_images)
+
     def leading_rows(self, method: str) -> list[str]:
         """The rows that stand for a method: its usual variant, or else the best of a grid on validation images."""
         cells = {row: cell for row, cell in self.cells.items() if cell.run.method.name == method}
@@ -114,6 +134,9 @@ class Grid:
     def main_rows(self) -> list[str]:
         main = {row for column in self.columns for row in (*column.main_rows, *column.quoted)}
         return [row for row in self.rows if row in main]
+
+    def shown_cells(self) -> Iterator[tuple[Column, str, Cell]]:
+        return ((column, row, cell) for column in self.columns for row, cell in column.shown.items())
 
     def shows(self, run: Run) -> bool:
         """Whether its column was chosen. An analysis without runs has no column to leave out."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean, stdev
 from typing import NamedTuple
 
-from scipy.special import stdtrit
+from scipy.special import stdtr, stdtrit
 
 
 class Summary(NamedTuple):
@@ -30,6 +30,26 @@ class Summary(NamedTuple):
         half = float(stdtrit(self.seeds - 1, 0.975)) * self.std / math.sqrt(self.seeds)
         return self.mean - half, self.mean + half
 
+    @property
+    def p_value(self) -> float | None:
+        """Of the two-sided t-test against a mean of 0."""
+        if self.mean is None or self.std is None:
+            return None
+        if self.std == 0:
+            return float(self.mean == 0)
+        return 2 * float(stdtr(self.seeds - 1, -abs(self.mean) * math.sqrt(self.seeds) / self.std))
+
 
 def number(value: float, *, signed: bool = False) -> str:
     return f"{value:{'+' if signed else ''}z.2f}".replace("-", "−")
+
+
+def holm(p_values: Sequence[float | None]) -> list[float | None]:
+    """Corrected for their number, by Holm's step-down rule. None stands for a test that could not be made."""
+    ranked = sorted((value, place) for place, value in enumerate(p_values) if value is not None)
+    corrected: list[float | None] = [None] * len(p_values)
+    highest = 0.0
+    for rank, (value, place) in enumerate(ranked):
+        highest = max(highest, (len(ranked) - rank) * value)
+        corrected[place] = min(highest, 1.0)
+    return corrected

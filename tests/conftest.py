@@ -47,7 +47,7 @@ def pytest_runtest_setup(item):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    required = item.get_closest_marker("slurm") or item.get_closest_marker("download")
+    required = any(item.get_closest_marker(kind) for kind in ("slurm", "download", "browser"))
     if report.skipped and required and os.environ.get("ACMAP_FORBID_SKIPS"):
         report.outcome, report.longrepr = "failed", f"ACMAP_FORBID_SKIPS is set: {report.longrepr[2]}"
     return report

@@ -40,7 +40,7 @@ def test_every_released_name_imports(module):
     assert import_module(module) and set(NAMES[module]) <= set(found)
 
 
-@pytest.mark.parametrize("release", ["v2"])
+@pytest.mark.parametrize("release", ["v1", "v2"])
 def test_every_released_function_class_and_method_takes_the_calls_that_it_took(release):
     broken = []
     for module, names in json.loads((V1.with_name(release) / "signatures.json").read_text()).items():

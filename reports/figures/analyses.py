@@ -3,18 +3,20 @@
 from collections.abc import Iterator
 
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.patheffects import withStroke
 
 from acmap.benchmarks.results import Analysis, Drift, Landscape, Run, Timed, Timing
+from acmap.reports.figures.labels import Label, name_line_ends, name_points
 from acmap.reports.figures.style import (
     COLOURS,
     Picture,
     finish,
-    legend_name,
     looks,
     new_figure,
     plain_log_ticks,
+    quiet,
+    shown_names,
+    text_colour,
     whole_number_ticks,
 )
 from acmap.reports.pivot import Grid
@@ -37,46 +39,52 @@ def _main_timed_rows(grid: Grid, analysis: Analysis, timing: Timing) -> dict[str
 
 
 def _accuracy_against_time(grid: Grid, analysis: Analysis, timing: Timing) -> Iterator[Picture]:
-    figure = new_figure("Final accuracy against inference time", grid, analysis.run)
-    axes, rows = figure.subplots(), _main_timed_rows(grid, analysis, timing)
-    styles = looks(grid, {row: timed.run for row, timed in rows.items()})
-    legend: dict[str, Artist] = {}
-    drawn: list[tuple[float, float]] = []
-    for row, timed in rows.items():
-        cell = grid.column_of(timed.run).cells.get(row)
+    figure = new_figure("Final accuracy against inference time", grid, analysis.run, 5.2)
+    axes, rows, column = figure.subplots(), _main_timed_rows(grid, analysis, timing), grid.column_of(analysis.run)
+    runs = {row: timed.run for row, timed in rows.items()}
+    names, stressed, labels = shown_names(grid, runs), column.stressed_rows, []
+    for row, look in looks(grid, runs).items():
+        cell = grid.column_of(runs[row]).cells.get(row)
         if cell and (final := cell.summary("final")).mean is not None:
-            seconds, look = float(np.median(timed.seconds[-1])), {**styles[row], "linestyle": "none"}
-            covers = sum(abs(np.log(seconds / x)) < 0.05 and abs(final.mean - y) < 0.5 for x, y in drawn)
-            look |= {"fillstyle": "none"} if covers else {}  # The mark below must show through.
+            seconds = float(np.median(rows[row].seconds[-1]))
+            look = look if row in stressed else quiet(look) | {"marker": "o"}
+            look["linestyle"] = "none"
             axes.errorbar(seconds, final.mean, final.std, color=look["color"], linewidth=1, alpha=0.5)
-            marks = axes.plot(seconds, final.mean, markersize=8 + 4 * min(covers, 2), markeredgewidth=1.3, **look)
-            legend[legend_name(row, timed.run)] = marks[0]
-            drawn.append((seconds, final.mean))
-    if legend:
+            axes.plot(seconds, final.mean, markersize=7 if row in stressed else 5, **look)
+            labels.append(Label(names[row], seconds, final.mean, text_colour(look), row in stressed))
+    if labels:
         axes.set(xscale="log", xlabel=f"Seconds for {timing.images:,} images (log scale)", ylabel="Final accuracy (%)")
+        axes.margins(x=0.25)  # room for the names
+        axes.grid(visible=True)
         plain_log_ticks(axes.xaxis)
-        finish(figure, axes, legend)
+        name_points(figure, axes, labels)
         caption = f"Up and left is better. Bars are one standard deviation. Timed on {analysis.environment.hardware}."
-        yield Picture("accuracy-against-time", grid.column_of(analysis.run).title, caption, figure)
+        yield Picture("accuracy-against-time", column.title, caption, figure)
 
 
 def _time_against_tasks(grid: Grid, analysis: Analysis, timing: Timing) -> Picture:
     figure = new_figure("Inference time against tasks learned", grid, analysis.run)
-    axes, rows = figure.subplots(), _main_timed_rows(grid, analysis, timing)
-    styles = looks(grid, {row: timed.run for row, timed in rows.items()})
-    legend: dict[str, Artist] = {}
+    axes, rows, column = figure.subplots(), _main_timed_rows(grid, analysis, timing), grid.column_of(analysis.run)
+    runs = {row: timed.run for row, timed in rows.items()}
+    names, stressed, labels = shown_names(grid, runs), column.stressed_rows or list(rows), []
     counts = timing.task_counts
-    for row, timed in rows.items():
-        medians = [np.median(each) for each in timed.seconds]
-        legend[legend_name(row, timed.run)] = axes.plot(counts, medians, markersize=5, **styles[row])[0]
-        low, high = ([pick(each) for each in timed.seconds] for pick in (min, max))
-        axes.fill_between(counts, low, high, color=styles[row]["color"], alpha=0.12, linewidth=0)
+    for row, look in looks(grid, runs).items():
+        seconds = rows[row].seconds
+        medians = [float(np.median(each)) for each in seconds]
+        look = look if row in stressed else quiet(look) | {"marker": "."}
+        axes.plot(counts, medians, markersize=5, **look)
+        labels.append(Label(names[row], counts[-1], medians[-1], text_colour(look), row in stressed))
+        if row in stressed:
+            low, high = ([pick(each) for each in seconds] for pick in (min, max))
+            axes.fill_between(counts, low, high, color=look["color"], alpha=0.1, linewidth=0)
     axes.set(yscale="log", xlabel="Tasks learned, T", ylabel=f"Seconds for {timing.images:,} images (log scale)")
+    axes.margins(x=0.02)
+    axes.grid(visible=True)
     whole_number_ticks(axes.xaxis)
     plain_log_ticks(axes.yaxis)
-    finish(figure, axes, legend)
+    name_line_ends(figure, axes, labels)
     caption = f"Median, with a band from the fastest repeat to the slowest. Timed on {analysis.environment.hardware}."
-    return Picture("time-against-tasks", grid.column_of(analysis.run).title, caption, figure)
+    return Picture("time-against-tasks", column.title, caption, figure)
 
 
 def _landscape(grid: Grid, run: Run, landscape: Landscape) -> Picture:

@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import cycle
@@ -19,16 +19,22 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocato
 from rich.cells import cell_len
 
 from acmap.benchmarks.results import Run
-from acmap.reports.naming import METHOD_ORDER, backbone_name
+from acmap.reports.naming import backbone_name
 from acmap.reports.pivot import Grid
-from acmap.reports.tables.table import marked
 
-# Okabe and Ito's colours, then Paul Tol's, in the order of the methods. No two neighbours in hue share a marker.
-_PALETTE = "999999 DDCC77 999933 AA7744 882255 56B4E9 009E73 0072B2 CC79A7 "
-_PALETTE += "44AA99 332288 AA4499 117733 D55E00 CC0022 E69F00 000000"
-COLOURS = {name: f"#{colour}" for name, colour in zip(METHOD_ORDER, cycle(_PALETTE.split()))}
+# Okabe and Ito's colours, Paul Tol's, and darker shades of them, so that each is readable as text.
+_PALETTE = {
+    "finetune": "777777", "lwf": "8C6D1F", "ewc": "6B8E9E", "slca": "882255",
+    "l2p": "B8A000", "dualprompt": "77772A", "coda-prompt": "AA7744", "inflora": "7B4FD0", "sd-lora": "C2549D",
+    "simplecil": "2F9BD6", "aper": "009E73", "ranpac": "CC79A7", "fecam": "2F8F80",
+    "ease": "0072B2", "ssiat": "332288", "mos": "AA4499", "tuna": "117733", "min": "5D9C00", "care": "00899B",
+    "acmap": "D55E00", "acmap-plus": "CC0022", "acmap-bank": "D19000",
+    "er": "4D6070", "derpp": "70504D", "icarl": "506B4D", "joint": "000000",
+}  # fmt: skip
+COLOURS = {name: f"#{colour}" for name, colour in _PALETTE.items()}
+_QUIET_LINE, _QUIET_TEXT = "#BBBBBB", "#666666"
 _OTHER_COLOURS = ("#6F2DBD", "#00A6A6", "#5C4033", "#EE3377", "#555555", "#66AA00")
-_MARKERS = "x<>dhos^PpHX1D*v+"
+_MARKERS = "osD^vPX<>pdh*"
 _LINES = ("-", "--", ":", "-.")
 _FILLS: Any = ("full", "none", "left", "top")
 _WIDTH, _LEGEND_CHARACTERS = 6.4, 84
@@ -65,7 +71,8 @@ def house_style() -> Iterator[None]:
 
 def new_figure(heading: str, grid: Grid, run: Run, height: float = 4.0) -> Figure:
     figure = Figure(figsize=(_WIDTH, height), layout="constrained")
-    subject = grid.column_of(run).title + f", {backbone_name(run)}" * (not run.backbone.label)
+    title = grid.column_of(run).title
+    subject = title if run.backbone.label else f"{title}, {backbone_name(run)}"
     figure.suptitle(f"{wrapped(heading, 64)}\n{wrapped(subject, 64)}")
     return figure
 
@@ -110,8 +117,17 @@ def looks(grid: Grid, runs: dict[str, Run]) -> dict[str, dict[str, Any]]:
     return styles
 
 
-def legend_name(row: str, run: Run) -> str:
-    return marked(row, run.method.keeps_images)
+def quiet(look: dict[str, Any]) -> dict[str, Any]:
+    """For a row that is not stressed."""
+    return look | {"color": _QUIET_LINE, "marker": "", "linestyle": "-", "linewidth": 0.8, "zorder": 1.8}
+
+
+def text_colour(look: dict[str, Any]) -> str:
+    return _QUIET_TEXT if look["color"] == _QUIET_LINE else str(look["color"])
+
+
+def shown_names(grid: Grid, runs: Mapping[str, Run]) -> dict[str, str]:
+    return {row: grid.column_of(run).name_of(row, run) for row, run in runs.items()}
 
 
 def finish(figure: Figure, axes: Axes, legend: dict[str, Artist]) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from matplotlib.artist import Artist
 
-from acmap.reports.figures.style import Picture, finish, legend_name, looks, new_figure, plain_log_ticks
+from acmap.reports.figures.style import Picture, finish, looks, new_figure, plain_log_ticks, shown_names
 from acmap.reports.naming import value_order
 from acmap.reports.pivot import Grid
 from acmap.reports.tuning import Search, searches
@@ -24,19 +24,21 @@ def _sensitivity(grid: Grid, key: str, found: list[Search]) -> Picture:
     figure = new_figure(f"Sensitivity to {key}, on {images} images", grid, found[0].best.cell.run)
     axes, names = figure.subplots(), [search.name for search in found]
     named = {
-        name + f" #{n}" * (names.count(name) > 1): s for n, (name, s) in enumerate(zip(names, found, strict=True), 1)
+        f"{name} #{n}" if names.count(name) > 1 else name: s
+        for n, (name, s) in enumerate(zip(names, found, strict=True), 1)
     }
     values = sorted((point.trial.grid[key] for search in found for point in search.along(key)), key=value_order)
     is_numeric = all(type(value) in (int, float) for value in values)
     ticks = list(dict.fromkeys(map(show_value, values)))
     legend: dict[str, Artist] = {}
-    for name, look in looks(grid, {name: search.best.cell.run for name, search in named.items()}).items():
+    runs = {name: search.best.cell.run for name, search in named.items()}
+    for name, look in looks(grid, runs).items():
         points = [point for point in named[name].along(key) if point.cell.results]
         x = [p.trial.grid[key] if is_numeric else ticks.index(show_value(p.trial.grid[key])) for p in points]
         finals = [point.cell.summary("final") for point in points]
         means = [final.mean or 0 for final in finals]
         axes.errorbar(x, means, [final.std or 0 for final in finals], color=look["color"], fmt="none", alpha=0.5)
-        legend[legend_name(name, points[0].cell.run)] = axes.plot(x, means, markersize=6, linewidth=1.3, **look)[0]
+        legend[shown_names(grid, runs)[name]] = axes.plot(x, means, markersize=6, linewidth=1.3, **look)[0]
     if not is_numeric:
         axes.set_xticks(range(len(ticks)), ticks)
     elif 0 < 8 * values[0] <= values[-1]:

@@ -18,24 +18,30 @@ class _Size(NamedTuple):
     font: str
     gap: float
     plus_minus: str = r"\pm"
+    first_column: str = "l"
 
 
 # By the most characters that a row may have, to stay within CVPR's 497 pt.
 _SIZES = {
     95: _Size(r"\footnotesize", 2.5),
     108: _Size(r"\scriptsize", 1.8),
-    math.inf: _Size(r"\scriptsize", 1.1, r"\!\pm\!"),
+    115: _Size(r"\scriptsize", 1.1, r"\!\pm\!"),
+    math.inf: _Size(r"\fontsize{6}{7}\selectfont", 0.8, r"\!\pm\!", "p{8em}"),
 }
 
 
 def as_markdown(table: Table) -> str:
-    several = sum(bool(group) for group, _ in table.groups) > 1  # A lone group is named in the notes.
-    names = [f"{h.group}: {h.name}" if several and h.group else h.name for h in table.headings]
+    names = [heading.name for heading in table.headings]
+    # A group is named only where the headings alone would not tell two columns apart.
+    names = [f"{h.group}: {h.name}" if h.group and names.count(h.name) > 1 else h.name for h in table.headings]
     lines = [
         [for_markdown(name) for name in names],
         ["---:" if heading.numeric else ":---" for heading in table.headings],
-        *([f"**{for_markdown(text)}**" if bold else for_markdown(text) for text, bold in row] for row in table.rows),
     ]
+    for family, rows in table.rows_by_family:
+        if family:
+            lines.append([f"*{for_markdown(family)}*", *("" for _ in names[1:])])
+        lines += [[f"**{for_markdown(text)}**" if bold else for_markdown(text) for text, bold in row] for row in rows]
     body = "\n".join(f"| {' | '.join(line)} |" for line in lines)
     return f"{body}\n\n{for_markdown(' '.join(table.notes))}\n"
 
@@ -56,7 +62,9 @@ def as_latex(table: Table) -> str:
     lines = [f"% {for_latex(line)}" for line in (table.title, *table.notes)]
     size = _latex_size(table)
     lines += [f"{{{size.font}\\setlength{{\\tabcolsep}}{{{size.gap}pt}}%"] if size else []
-    lines += [f"\\begin{{tabular}}{{{''.join('r' if h.numeric else 'l' for h in table.headings)}}}", r"\toprule"]
+    columns = ["r" if heading.numeric else "l" for heading in table.headings]
+    columns[0] = size.first_column if size else columns[0]
+    lines += [f"\\begin{{tabular}}{{{''.join(columns)}}}", r"\toprule"]
     if table.groups:
         lines.append(_latex_row([f"\\multicolumn{{{span}}}{{c}}{{{for_latex(name)}}}" for name, span in table.groups]))
         end, rules = 0, []
@@ -64,19 +72,22 @@ def as_latex(table: Table) -> str:
             end += span
             rules += [f"\\cmidrule(lr){{{end - span + 1}-{end}}}"] if name else []
         lines.append(" ".join(rules))
-    lines += [
-        _latex_row([_MATHS.get(heading.name) or for_latex(heading.name) for heading in table.headings]),
-        r"\midrule",
-    ]
-    for row in table.rows:
-        lines.append(_latex_row([_latex_cell(entry, size) for entry in row]))
-    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}" + "}" * bool(size), ""])
+    lines.append(_latex_row([_MATHS.get(heading.name) or for_latex(heading.name) for heading in table.headings]))
+    for family, rows in table.rows_by_family:
+        lines.append(r"\midrule")
+        if family:
+            lines.append(
+                _latex_row([f"\\multicolumn{{{len(table.headings)}}}{{l}}{{\\textit{{{for_latex(family)}}}}}"])
+            )
+        lines += [_latex_row([_latex_cell(entry, size) for entry in row]) for row in rows]
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}}" if size else r"\end{tabular}", ""])
 
 
 def _latex_size(table: Table) -> _Size | None:
     if len(table.headings) < _WIDE:
         return None
-    columns = zip(*([entry.text.replace(" ± ", "") for entry in row] for row in table.rows), strict=True)
+    texts = [[entry.text.replace(" ± ", "") for entry in row] for row in table.rows]
+    columns = zip([heading.name for heading in table.headings], *texts, strict=True)
     characters = sum(max(map(len, cells)) for cells in columns)
     return next(size for most, size in _SIZES.items() if characters <= most)
 

@@ -16,10 +16,10 @@ def describe_columns(columns: Sequence[Column]) -> str:
     by_backbone: dict[str, list[str]] = defaultdict(list)
     for column in columns:
         protocol = column.run.protocol
-        cuts = [f"{key}={protocol[key]}" for key in _CUTS if protocol.get(key)] + ["a given class order"] * (
-            "class_order" in protocol
-        )
-        title = column.title + f" ({', '.join(cuts)})" * bool(cuts)
+        cuts = [f"{key}={protocol[key]}" for key in _CUTS if protocol.get(key)]
+        if "class_order" in protocol:
+            cuts.append("a given class order")
+        title = f"{column.title} ({', '.join(cuts)})" if cuts else column.title
         by_backbone[f"{backbone_name(column.run)} at {protocol.get('image_size')} px"].append(title)
     return " ".join(f"Measured on {', '.join(titles)} with {backbone}." for backbone, titles in by_backbone.items())
 
@@ -30,25 +30,20 @@ def seed_count(cell: Cell) -> str:
 
 
 def caveats(columns: Sequence[Column], rows: Sequence[str]) -> list[str]:
-    notes = []
+    """What would make a figure misleading, were it not said."""
+    notes, mixed = [], []
     for column in columns:
         cells = {row: cell for row, cell in column.cells.items() if row in rows}
-        notes += [_machines(column, cells), _grids_on_test(column, cells), _own_settings(column, cells)]
+        notes.append(_grids_on_test(column, cells))
+        if len({precision for cell in cells.values() for _, precision in cell.by_machine}) > 1:
+            mixed.append(column.title)
+    if mixed:
+        notes.append(f"The runs on {', '.join(mixed)} differ in precision, as the table of settings shows.")
     sources = dict.fromkeys(f.source for column in columns for row, f in column.quoted.items() if row in rows)
     if sources:
-        named = "; ".join(filter(None, sources))
-        notes.append(f"Quoted figures were not measured here, and are never in bold.{f' From: {named}.' * bool(named)}")
+        origin = f" (from {named})" if (named := "; ".join(filter(None, sources))) else ""
+        notes.append(f"Quoted figures{origin} were not measured here, and are never in bold.")
     return notes
-
-
-def _machines(column: Column, cells: dict[str, Cell]) -> str:
-    machines = sorted({machine for cell in cells.values() for machine in cell.by_machine})
-    if len(machines) < 2:
-        return ""
-    listed = "; ".join(f"{precision} on {hardware}" for hardware, precision in machines)
-    mixed = [row for row, cell in cells.items() if len(cell.by_machine) > 1]
-    within = f", also among the seeds of {', '.join(mixed)}" * bool(mixed)
-    return f"{column.title} mixes hardware or precision ({listed}){within}."
 
 
 def _grids_on_test(column: Column, cells: dict[str, Cell]) -> str:
@@ -57,16 +52,16 @@ def _grids_on_test(column: Column, cells: dict[str, Cell]) -> str:
     return names and f"The grid of {names} on {column.title} was scored on test images, so its best is too hopeful."
 
 
-def _own_settings(column: Column, cells: dict[str, Cell]) -> str:
+def own_settings(column: Column) -> str:
     """Changed settings that not every row has, and that the row's name does not show."""
-    methods, parts = [cell.run.method for cell in cells.values()], []
-    for row, cell in cells.items():
+    methods, parts = [cell.run.method for cell in column.shown.values()], []
+    for row, cell in column.shown.items():
         own = [
             f"{key}={show_value(value)}"
             for key, value in cell.run.method.changed.items()
             if (key not in (*USUAL, *ABLATED) or cell.run.label != cell.run.caption)
             and (key not in Recipe.model_fields or any(other.settings.get(key, value) != value for other in methods))
         ]
-        own = [each for each in own if each not in row]
-        parts += [f"{row} {', '.join(own)}"] * bool(own)
-    return f"Not the method's default on {column.title}: {'; '.join(parts)}." * bool(parts)
+        if own := [each for each in own if each not in row]:
+            parts.append(f"{row} {', '.join(own)}")
+    return f"Not the method's default on {column.title}: {'; '.join(parts)}." if parts else ""

@@ -6,7 +6,7 @@ from functools import partial
 from acmap.benchmarks.results import Result
 from acmap.reports.pivot import Grid
 from acmap.reports.summary import Summary
-from acmap.reports.tables.table import FINAL, WHERE, Heading, Record, Shown, Table, frame_of
+from acmap.reports.tables.table import FINAL, WHERE, Heading, Record, Shown, Table, cell_record, frame_of
 
 Measures = Mapping[str, tuple[str, Callable[[Result], float | None]]]  # by key, with their headings
 
@@ -41,7 +41,7 @@ def _table(name: str, title: str, note: str, grid: Grid, setting: str, measures:
     records = []
     for column in (column for column in grid.columns if column.run.protocol.get(setting)):
         for row, cell in column.shown.items():
-            record = {"dataset": column.title, "method": row, "keeps_images": cell.run.method.keeps_images}
+            record = cell_record(column, row)
             for key, (_, measure) in measures.items():
                 summary = Summary.of(cell.values(measure))
                 record |= {f"{key}_mean": summary.mean, f"{key}_std": summary.std}

@@ -7,6 +7,9 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from acmap.reports.naming import marked as marked
+from acmap.reports.pivot import Column
+
 Record = Mapping[str, Any]
 AVERAGE, FINAL = "Ā", "A_T"  # Headings that LaTeX and HTML set as mathematics.
 KEEPS_IMAGES = "‡ Not exemplar-free: it keeps the images of earlier tasks, so it is never in bold."
@@ -34,13 +37,21 @@ def text(name: str, key: str) -> Shown:
     return Shown(Heading(name, numeric=False), lambda record: "–" if record[key] is None else str(record[key]))
 
 
-def marked(row: str, keeps_images: bool) -> str:
-    return f"{row} ‡" if keeps_images else row
+def _method_name(line: Record) -> str:
+    return line.get("_name") or marked(line["method"], line["keeps_images"])
 
 
-METHOD = Shown(Heading("Method", numeric=False), lambda record: marked(record["method"], record["keeps_images"]))
+METHOD = Shown(Heading("Method", numeric=False), _method_name)
+SEEDS = Shown(Heading("Seeds"), lambda record: record["_seeds"])
 WHERE = [text("Dataset", "dataset"), METHOD]
 LEADING = [shown.heading for shown in WHERE]
+
+
+def cell_record(column: Column, row: str, **figures: Any) -> dict[str, Any]:
+    """What `WHERE` shows, and these figures."""
+    run = column.cells[row].run
+    marks = {"keeps_images": run.method.keeps_images, "_name": column.name_of(row, run)}
+    return {"dataset": column.title, "method": row, **figures, **marks}
 
 
 def frame_of(records: Sequence[Record]) -> pd.DataFrame:
@@ -53,6 +64,14 @@ def records_of(frame: pd.DataFrame) -> list[dict[str, Any]]:
     return [dict(zip(frame.columns, row, strict=True)) for row in frame.itertuples(index=False, name=None)]
 
 
+def lines_by_method(frame: pd.DataFrame) -> list[dict[str, Any]]:
+    """For a view with a line for each method: its first record, and under "cells" its record on each dataset."""
+    lines: dict[str, dict[str, Any]] = {}
+    for record in records_of(frame):
+        lines.setdefault(record["method"], {**record, "cells": {}})["cells"][record["dataset"]] = record
+    return list(lines.values())
+
+
 @dataclass
 class Table:
     name: str  # of its files
@@ -62,6 +81,7 @@ class Table:
     rows: list[list[Entry]] = field(default_factory=list)
     records: list[dict[str, Any]] = field(default_factory=list)  # the same figures as numbers, for CSV
     settings: Sequence[str] = ()  # the records' keys that hold a setting, which is never rounded
+    families: Sequence[str] = ()  # each row's, where they stand under headings
 
     @classmethod
     def of(
@@ -74,13 +94,9 @@ class Table:
         lines: Sequence[Record] | None = None,
     ) -> "Table":
         """The view has a line for each of the frame's rows, unless `lines` regroups them."""
-        keeps_images = "keeps_images" in frame and frame["keeps_images"].any()
-        table = cls(
-            name,
-            title,
-            [note for note in (*notes, KEEPS_IMAGES * bool(keeps_images)) if note],
-            [shown.heading for shown in view],
-        )
+        if "keeps_images" in frame and frame["keeps_images"].any():
+            notes = [*notes, KEEPS_IMAGES]
+        table = cls(name, title, list(filter(None, notes)), [shown.heading for shown in view])
         table.records = records_of(frame[[key for key in frame.columns if not key.startswith("_")]])
         for line in records_of(frame) if lines is None else lines:
             table.add(*(shown.cell(line) for shown in view))
@@ -91,6 +107,12 @@ class Table:
         """The upper line of headings with their spans, or nothing."""
         spans = [(group, len(list(members))) for group, members in groupby(h.group for h in self.headings)]
         return spans if any(group for group, _ in spans) else []
+
+    @property
+    def rows_by_family(self) -> list[tuple[str, list[list[Entry]]]]:
+        """Without families, all rows are under the heading ""."""
+        named = zip(self.families or [""] * len(self.rows), self.rows, strict=True)
+        return [(name, [row for _, row in members]) for name, members in groupby(named, lambda each: each[0])]
 
     def add(self, *entries: Entry | str) -> None:
         self.rows.append([Entry(entry) if isinstance(entry, str) else entry for entry in entries])

@@ -1,7 +1,7 @@
 """The table of inference times."""
 
+from collections import defaultdict
 from collections.abc import Iterator
-from functools import partial
 from statistics import median
 from typing import Any
 
@@ -9,36 +9,54 @@ from acmap.benchmarks.results import Analysis, Timing
 from acmap.reports.naming import backbone_name
 from acmap.reports.pivot import Grid, reference_row
 from acmap.reports.published import published_time_ratio
-from acmap.reports.tables.table import WHERE, Heading, Record, Shown, Table, frame_of, text
+from acmap.reports.tables.table import METHOD, Heading, Record, Shown, Table, frame_of, lines_by_method, text
 
 
 def timing_table(grid: Grid, analyses: list[Analysis]) -> Table:
+    """A line for each method, and a group of columns for each timing."""
     timings = [(each, each.findings) for each in analyses if isinstance(each.findings, Timing) and grid.shows(each.run)]
-    notes = ["Median and range of the time to score the same decoded images after the last task, with no cache."]
+    titles = [grid.column_of(analysis.run).title for analysis, _ in timings]
     records: list[dict[str, Any]] = []
-    for number, (analysis, timing) in enumerate(timings, 1):
-        counts, title = timing.task_counts, grid.column_of(analysis.run).title
-        if sum(grid.column_of(other.run).title == title for other, _ in timings) > 1:
-            title += f" #{number}"
-        notes.append(
-            f"{title}: {timing.images:,} images, {len(timing.methods[0].seconds[0])} repeats, "
-            f"{backbone_name(analysis.run)} in {analysis.environment.precision} on {analysis.environment.hardware}; "
-            f"growth is from {counts[0]} to {counts[-1]} tasks."
-        )
-        notes += [f"Not timed: {failure}." for failure in timing.failures]
-        records += ({"dataset": title, **record} for record in _records(grid, analysis, timing))
+    view, conditions, failures = [METHOD, text("Complexity", "complexity")], defaultdict(list), []
+    for number, (title, (analysis, timing)) in enumerate(zip(titles, timings, strict=True), 1):
+        title = f"{title} #{number}" if titles.count(title) > 1 else title
+        own = [{"dataset": title, **record} for record in _records(grid, analysis, timing)]
+        records += own
+        view += _columns(title, own, with_range=len(timings) == 1)
+        conditions[_conditions(analysis, timing)].append(title)
+        failures += [f"Not timed: {failure}." for failure in timing.failures]
     references = " or ".join(sorted({record["_reference"] for record in records if record["_reference"]})) or "ACMap"
-    view = [
-        *WHERE,
-        Shown(Heading("Seconds"), lambda record: f"{record['seconds_median']:.3f}"),
-        Shown(Heading("Range"), lambda record: f"{record['seconds_min']:.3f}–{record['seconds_max']:.3f}"),
-        Shown(Heading(f"Ratio to {references}"), partial(_factor, "ratio_to_reference")),
-        text("Complexity", "complexity"),
-        Shown(Heading("Measured growth"), partial(_factor, "growth")),
+    notes = [
+        "Median seconds to score the same decoded images after the last task, with no cache; "
+        f"the ratio to {references}; and the growth since the first task that was timed.",
+        *(f"{', '.join(places)}: {condition}." for condition, places in conditions.items()),
+        *failures,
     ]
+    frame = frame_of(records)
+    lines = sorted(lines_by_method(frame), key=lambda line: (*grid.rows, line["method"]).index(line["method"]))
+    return Table.of("inference-time", "Inference time", notes, frame, view, lines)
+
+
+def _conditions(analysis: Analysis, timing: Timing) -> str:
+    where = f"{backbone_name(analysis.run)} in {analysis.environment.precision} on {analysis.environment.hardware}"
+    return f"{timing.images:,} images, {len(timing.methods[0].seconds[0])} repeats, {where}"
+
+
+def _columns(title: str, records: list[dict[str, Any]], *, with_range: bool) -> list[Shown]:
+    def column(heading: str, form: str, *keys: str) -> Shown:
+        def cell(line: Record) -> str:
+            values = [line["cells"].get(title, {}).get(key) for key in keys]
+            return "–" if None in values else form.format(*values)
+
+        return Shown(Heading(heading, title), cell)
+
+    columns = [column("Seconds", "{:.3f}", "seconds_median")]
+    if with_range:
+        columns.append(column("Range", "{:.3f}–{:.3f}", "seconds_min", "seconds_max"))
+    columns += [column("Ratio", "×{:.2f}", "ratio_to_reference"), column("Growth", "×{:.2f}", "growth")]
     if any(record["published_ratio"] for record in records):
-        view.append(Shown(Heading("Published ratio to ACMap"), partial(_factor, "published_ratio")))
-    return Table.of("inference-time", "Inference time", notes, frame_of(records), view)
+        columns.append(column("Published ratio", "×{:.2f}", "published_ratio"))
+    return columns
 
 
 def _records(grid: Grid, analysis: Analysis, timing: Timing) -> Iterator[dict[str, Any]]:
@@ -64,8 +82,5 @@ def _records(grid: Grid, analysis: Analysis, timing: Timing) -> Iterator[dict[st
             "ratio_to_reference": seconds[row] / seconds[reference] if reference in seconds else None,
             "keeps_images": run.method.keeps_images,
             "_reference": chosen,
+            "_name": grid.column_of(run).name_of(row, run),
         }
-
-
-def _factor(key: str, record: Record) -> str:
-    return "–" if record[key] is None else f"×{record[key]:.2f}"

@@ -6,7 +6,7 @@ from typing import Any
 
 from acmap.reports.pivot import Grid
 from acmap.reports.tables.accuracy import MEASURES, SYMBOLS, figures_of, shown_figure
-from acmap.reports.tables.table import FINAL, WHERE, Entry, Heading, Record, Shown, Table, frame_of
+from acmap.reports.tables.table import FINAL, SEEDS, WHERE, Entry, Heading, Record, Shown, Table, frame_of
 from acmap.reports.tuning import searches
 from acmap.support.names import show_value
 
@@ -38,15 +38,16 @@ def tuning_table(grid: Grid, *, validation: bool) -> Table:
 
     view = [*WHERE, *(Shown(Heading(key), partial(value, column)) for key, column in keys.items())]
     view += [Shown(Heading(SYMBOLS[measure]), partial(figure, measure)) for measure in MEASURES]
-    view.append(Shown(Heading("Seeds"), lambda record: record["_seeds"]))
+    view.append(SEEDS)
     if validation:
         name, title = "tuning", "Tuning on validation images"
         edges = [f"{search.name} ({', '.join(search.edges)}) on {search.place}" for search in found if search.edges]
         notes = [
             f"Accuracy on validation images. Bold is a method's best {FINAL}, which best.toml holds.",
             *(search.caveat for search in found),
-            f"The best lies at the grid's edge, so a wider one may do better, for {'; '.join(edges)}." * bool(edges),
         ]
+        if edges:
+            notes.append(f"The best lies at the grid's edge, so a wider one may do better, for {'; '.join(edges)}.")
     else:
         name, title = "tuning-on-test", "A grid that was scored on test images"
         notes = ["These were scored on test images, so no settings may be chosen from them. Set evaluate_on=val."]

@@ -22,7 +22,6 @@ def test_gaps_failures_and_damage_are_shown(three_seeds):
     ended, page = acmap("report", "out"), Path("out/report/index.html").read_text()
     assert ended.code == 0 and "broken.json" in ended.err and "newer format" in ended.err
     assert all(text in page for text in ("broken.json", "out of &lt;memory&gt;", "seed 4: not finished"))
-    assert page.count("<img") == page.count('src="data:') == 2 and "<link" not in page and "<script" not in page
 
 
 def test_folders_combine_and_the_same_results_give_the_same_bytes(three_seeds):

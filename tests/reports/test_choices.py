@@ -38,7 +38,7 @@ def test_the_main_table_has_each_method_once(many):
         page.index('id="main"')
         < page.index("Accuracy against classes")
         < page.index('id="ablation-ir-cm"')
-        < page.index("<details")
+        < page.index("<details id")
     )
 
 

@@ -2,6 +2,7 @@ import csv
 import html
 import shutil
 import subprocess
+from itertools import islice
 from pathlib import Path
 
 import pytest
@@ -66,15 +67,23 @@ def test_the_latex_compiles(awkward):
 @pytest.mark.parametrize(
     "labels", [[kind.title for kind in BUILT_IN.values()], [f"EASE [lr=0.{n:02}, a long name]" for n in range(25)]]
 )
-def test_every_curve_has_its_own_look_and_the_legend_fits(labels):
-    for label, name in zip(labels, BUILT_IN if len(labels) == len(BUILT_IN) else ["ease"] * 25, strict=True):
-        save_result("out", made_up_run(label, method=name), [90, 50 + labels.index(label)])
+def test_every_line_and_point_has_its_name_where_no_other_is(labels):
+    names = BUILT_IN if len(labels) == len(BUILT_IN) else ["ease"] * 25
+    runs = [made_up_run(label, method=name) for label, name in zip(labels, names, strict=True)]
+    for place, run in enumerate(runs):
+        save_result("out", run, [90, 50 + place])
+    save_timing(runs, [[[1], [1 + place % 3]] for place in range(len(runs))])
     collection = collect([Folder(Path("out"))])
     with house_style():
-        figure = next(all_pictures(collection, Grid(collection))).figure
-        figure.draw_without_rendering()
-    assert len({(line.get_color(), line.get_marker()) for line in figure.axes[0].lines}) == len(labels)
-    assert all(figure.bbox.contains(*corner) for corner in figure.legends[0].get_window_extent().corners())
+        for picture in islice(all_pictures(collection, Grid(collection)), 3):
+            picture.figure.draw_without_rendering()
+            texts = picture.figure.axes[0].texts
+            boxes = [Text.get_window_extent(text) for text in texts]
+            assert sorted(text.get_text() for text in texts) == sorted(labels)
+            assert all(box.count_overlaps(boxes) == 1 for box in boxes), picture.name
+            assert all(picture.figure.bbox.contains(*corner) for box in boxes for corner in box.corners())
+            stressed = {text.get_text() for text in texts if text.get_fontweight() == "bold"}
+            assert stressed == {*labels[-4:], *{"ACMap"}.intersection(labels)}
 
 
 @NEEDS_LATEX

@@ -1,8 +1,11 @@
 from pathlib import Path
 
+import pytest
 from made_up import made_up_run, plan_without_results, save_result, save_timing
 from reported import cells, tables
+from scipy.stats import ttest_rel
 
+from acmap.reports.summary import holm
 from acmap.support.documents import write_stored
 
 
@@ -22,24 +25,75 @@ def test_one_seed_claims_no_spread():
 
 def test_paired_cells(three_seeds):
     # With t = 4.303: the finals differ by -1, -2, -3 and the averages by 1.55, 1.10, 0.65.
-    assert cells("paired") == [["toy B0-Inc5", "EASE", "+1.10", "−0.02 to +2.22", "−2.00", "−4.48 to +0.48", "3"]]
+    [row] = cells("paired")
+    assert row == ["toy B0-Inc5", "EASE", "+1.10", "−0.02 to +2.22", "0.052", "−2.00", "−4.48 to +0.48", "0.074", "3"]
+
+
+def test_p_values_are_corrected_for_the_number_of_rivals(three_seeds):
+    finals = {"APER": [60, 62.5, 63], "MOS": [66, 69, 69.5], "TUNA": [71, 70, 75]}
+    for label, values in finals.items():
+        for seed, final in enumerate(values, 1):
+            save_result("out", made_up_run(label, seed), [90, final])
+    found = {record["method"]: record for record in tables()["paired"].records}
+    p = {label: ttest_rel(values, [70, 72, 74]).pvalue for label, values in {**finals, "EASE": [69, 70, 71]}.items()}
+    assert {label: record["final_p"] for label, record in found.items()} == pytest.approx(p)
+    corrected = {"APER": 4 * p["APER"], "MOS": 3 * p["MOS"], "EASE": 2 * p["EASE"], "TUNA": p["TUNA"]}
+    assert {label: record["final_p_holm"] for label, record in found.items()} == pytest.approx(corrected)
+    assert holm([0.04, None, 0.03, 0.9]) == pytest.approx([0.09, None, 0.09, 0.9])
+
+
+def test_the_main_table_has_families_costs_and_heads_under_a_short_caption():
+    heads = {"ACMap": "cosine", "acmap-plus": "whitened-cosine"}
+    for label in ("Mine", "ER", "ACMap", "acmap-plus", "EASE", "L2P", "SLCA"):
+        run = made_up_run(label, settings={"head": heads[label]} if label in heads else {})
+        run.method.passes, run.method.keeps_images = "T" if label == "EASE" else "1", label == "ER"
+        run.method.changed = {"lr": 0.125}
+        result = save_result("out", run, [90, 70])
+        result.stored_bytes, result.tasks[0].trained_parameters = 35_400_000, 1_190_000
+        write_stored(Path(f"out/runs/{result.id}.json"), result)
+    main = tables()["main"]
+    assert [(family, [row[0].text for row in rows]) for family, rows in main.rows_by_family] == [
+        ("Whole network", ["SLCA"]),
+        ("Prompts", ["L2P"]),
+        ("Adapters", ["EASE"]),
+        ("Merged adapters", ["ACMap", "acmap-plus (whitened-cosine)"]),
+        ("Other methods", ["Mine"]),
+        ("With stored images", ["ER ‡"]),
+    ]
+    assert cells("main")[2][3:] == ["T", "1.19", "35"] and "acmap-plus (whitened-cosine)" in str(cells("paired"))
+    assert len(main.notes) == 3 + 1 and "lr=" not in str(main.notes) and cells("settings")[0][2] == "lr=0.125"
 
 
 def test_pairs_are_matched_by_seed_and_a_clear_gap_is_bold(three_seeds):
     for seed, final in ((2, 62), (3, 64.2), (9, 0)):
         save_result("out", made_up_run("APER", seed), [90, final])
-    assert cells("paired")[0][4:] == ["*−9.90*", "−11.17 to −8.63", "2"]
+    assert cells("paired")[0][5:] == ["*−9.90*", "−11.17 to −8.63", "0.013", "2"]
 
 
 def test_cost_cells(three_seeds):
-    assert cells("cost")[1] == ["toy B0-Inc5", "ACMap", "4.0", "5,678", "1,234", "3", "2.00 ± 1.00", "3"]
+    assert cells("cost")[1] == [
+        "toy B0-Inc5",
+        "ACMap",
+        "4.0",
+        "5,678",
+        "1,234",
+        "3",
+        "2.00 ± 1.00",
+        "−18.00 ± 2.00",
+        "3",
+    ]
 
 
 def test_timing_cells(three_seeds):
     save_timing([made_up_run("EASE"), made_up_run("ACMap")], [[[3, 2, 1], [5, 9, 6]], [[2, 2, 2], [1, 2, 4]]])
     assert cells("inference-time") == [
-        ["toy B0-Inc5", "EASE", "6.000", "5.000–9.000", "×3.00", "O(1)", "×3.00"],
-        ["toy B0-Inc5", "ACMap", "2.000", "1.000–4.000", "×1.00", "O(1)", "×1.00"],
+        ["EASE", "O(1)", "6.000", "5.000–9.000", "×3.00", "×3.00"],
+        ["ACMap", "O(1)", "2.000", "1.000–4.000", "×1.00", "×1.00"],
+    ]
+    save_timing([made_up_run("ACMap", dataset="zoo")], [[[4], [5]]])
+    assert [row[2:] for row in cells("inference-time")] == [
+        ["6.000", "×3.00", "×3.00", "–", "–", "–"],
+        ["2.000", "×1.00", "×1.00", "5.000", "×1.00", "×1.25"],
     ]
 
 
@@ -95,7 +149,10 @@ def test_times_from_other_hardware_are_never_averaged(three_seeds):
     result.environment.hardware = "H100"
     write_stored(Path(f"out/runs/{result.id}.json"), result)
     assert [(row[2], row[-2]) for row in cells("cost") if row[1] == "EASE"] == [("4.0", "made-up"), ("100.0", "H100")]
-    assert "mixes hardware or precision" in " ".join(tables()["main"].notes)
+    assert cells("settings")[0][-1] == "fp32 on made-up; fp32 on H100"
+    result.environment.precision = "bf16"
+    write_stored(Path(f"out/runs/{result.id}.json"), result)
+    assert "differ in precision" in " ".join(tables()["main"].notes)
 
 
 def save_point(lr, finals):

@@ -24,7 +24,7 @@ MethodName = Annotated[
     str | None,
     Option(
         metavar="NAME",
-        help="For a new model; default: acmap, but acmap-max is better. One in your own file is named every time.",
+        help="For a new model; default: acmap, but acmap-plus is better. One in your own file is named every time.",
     ),
 ]
 OwnMethod = Annotated[str | None, Option(metavar="FILE.py:Class", help="Only for a method in your own file.")]

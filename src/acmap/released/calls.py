@@ -7,12 +7,14 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn import functional
 
+from acmap.benchmarks.results import Run
 from acmap.datasets.readers.image_index import ImageIndex
 from acmap.datasets.readers.label_tables import LabelTable, read_label_table
 from acmap.datasets.readers.reading import Reading
 from acmap.engine.learner import Learner
 from acmap.engine.settings import Recipe
 from acmap.engine.training import Batches, TrainingHead, cosine_sgd, run_epochs
+from acmap.reports.naming import marked
 
 
 def read_table(file: Path, index: ImageIndex, label_column: str | None) -> LabelTable:
@@ -38,3 +40,7 @@ def fit(
             return cosine_sgd([*parameters, *head.parameters()], recipe.lr, recipe.weight_decay, recipe.epochs)
 
     run_epochs(Given(), lambda x, labels: functional.cross_entropy(head(forward(x)), labels), batches, images, recipe)
+
+
+def legend_name(row: str, run: Run) -> str:
+    return marked(row, run.method.keeps_images)

@@ -4,7 +4,7 @@ import difflib
 import json
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from acmap.support.errors import UserError
@@ -47,3 +47,7 @@ def pick(kind: str, name: str, valid: Iterable[str]) -> str:
         if squash(choice) == squash(name):
             return choice
     raise UserError(unknown(kind, name, choices))
+
+
+def show_settings(settings: Mapping[str, Any]) -> str:
+    return ", ".join(f"{key}={show_value(value)}" for key, value in settings.items())
