@@ -42,7 +42,9 @@ class Forecast:
             lines.append(f"  Unknown, and left out, for {', '.join(self.uncounted_methods)}")
         disk = f"about {size_text(self.cache_bytes)} of cache, besides any downloads; {size_text(self.free_bytes)} free"
         lines += [f"Disk: {disk}", f"Missing: {bullet_list(self.missing) or 'nothing'}"]
-        return "\n".join(lines) + f"\n\nThe sbatch script:\n{self.sbatch_script}" * bool(self.sbatch_script)
+        if self.sbatch_script:
+            lines += ["", "The sbatch script:", self.sbatch_script]
+        return "\n".join(lines)
 
 
 def forecast(plan: Plan, folder: Folder, cluster: Cluster | None = None) -> Forecast:

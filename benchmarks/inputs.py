@@ -17,7 +17,7 @@ DatasetKey = tuple[str, Reading]
 
 
 @dataclass
-class Inputs:
+class DataAndWeights:
     weights: Weights  # of the first backbone
     datasets: dict[DatasetKey, Dataset]
     missing: list[str] = field(default_factory=list)
@@ -35,7 +35,7 @@ class Inputs:
 
 def gather(
     backbone: str | Sequence[str], wanted: Sequence[tuple[str, Reading | bool]], data: Path, *, download: bool
-) -> Inputs:
+) -> DataAndWeights:
     """What is here is checked before anything is downloaded. A bare flag in place of a reading skips bad images."""
     keys = [(source, Reading(skip_bad_images=how) if isinstance(how, bool) else how) for source, how in wanted]
     names = [backbone] if isinstance(backbone, str) else backbone
@@ -43,7 +43,7 @@ def gather(
     datasets = _open_all([key for key in keys if key not in absent], data)
     if download:
         backbones = {name: find_weights(name) for name in names}
-        return Inputs(backbones[names[0]], datasets | _open_all(absent, data), [], backbones)
+        return DataAndWeights(backbones[names[0]], datasets | _open_all(absent, data), [], backbones)
     missing, backbones = [], {}
     for entry in dict.fromkeys(entry for source, _ in absent for entry in absent_entries(source, data)):
         action = "to unpack" if (data / entry.archive).exists() else "to download"
@@ -53,7 +53,7 @@ def gather(
             missing.append(f"the weights of {name}, to download")
         backbones[name] = weights or Weights(name=name, path=Path(), config={}, fingerprint=name)
     datasets |= {(source, reading): stand_in(source, data, reading) for source, reading in absent}
-    return Inputs(backbones[names[0]], datasets, missing, backbones)
+    return DataAndWeights(backbones[names[0]], datasets, missing, backbones)
 
 
 def _open_all(keys: list[DatasetKey], data: Path) -> dict[DatasetKey, Dataset]:

@@ -1,19 +1,20 @@
 """Planned work, as it is handed to workers and shown by `acmap status`."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from acmap.benchmarks.results import Run
 from acmap.datasets.readers.reading import Reading
 from acmap.engine.settings import Machine
-from acmap.support.documents import Added, Growing, take
+from acmap.released.fields import BackwardCompatible
+from acmap.support.documents import take
 
 Kind = Literal["run", "timing", "landscape", "drift"]
 
 
-class Setup(Growing):
+class Setup(BackwardCompatible):
     """A run, and where on this machine its parts are."""
 
     run: Run
@@ -21,7 +22,7 @@ class Setup(Growing):
     dataset_source: str
     skip_bad_images: bool
     tasks: int
-    reading: Annotated[dict[str, Any], Added(was={})] = {}  # where the dataset's labels are
+    reading: dict[str, Any] = {}  # where the dataset's labels are
 
     @property
     def dataset_key(self) -> tuple[str, Reading]:
@@ -29,7 +30,7 @@ class Setup(Growing):
         return self.dataset_source, take(Reading, values)
 
 
-class Item(Growing):
+class Item(BackwardCompatible):
     """One run or analysis: the work behind one result file."""
 
     id: str
@@ -37,7 +38,7 @@ class Item(Growing):
     setups: list[Setup]
     options: dict[str, Any] = {}
     weight: float = 1  # its share of the sweep's work, for the progress bar
-    forced: Annotated[bool, Added(was=False)] = False  # A result that was planned earlier does not count.
+    forced: bool = False  # A result that was planned earlier does not count.
 
     @property
     def run(self) -> Run:
@@ -66,7 +67,7 @@ class Resources(BaseModel):
     machine: Machine
 
 
-class Job(Growing):
+class Job(BackwardCompatible):
     """The items of one dataset, split and seed. They share adapters, so one worker takes them in turn."""
 
     version: int = 3
@@ -76,7 +77,7 @@ class Job(Growing):
     resources: Resources
     slurm_name: str | None = None
     slurm_id: str | None = None
-    folder: Annotated[str, Added(was="")] = ""  # that it writes to, which a copy of this file is not in
+    folder: str = ""  # that it writes to, which a copy of this file is not in
 
 
 class Progress(BaseModel):

@@ -100,17 +100,22 @@ class Folder:
 
     def take_up_forced(self, items: list[Item]) -> list[Item]:
         """Let the items go on with a forced sweep that did not end. Gives those that are forced anew."""
-        earlier = {each.id: each for job in self.jobs() for each in job.items if each.forced}
-        left = {
-            item.id: earlier[item.id] for item in items if item.id in earlier and not self.is_finished(earlier[item.id])
-        }
-        interrupted = [each for each in left.values() if not ((note := self.progress(each)) and note.state == "failed")]
+        forced_before = {each.id: each for job in self.jobs() for each in job.items if each.forced}
+        again = [forced_before[item.id] for item in items if item.id in forced_before]
+        unfinished = {each.id: each for each in again if not self.is_finished(each)}
+        interrupted = next((each for each in unfinished.values() if not self._has_failed(each)), None)
         for item in items:
-            if began := (interrupted[0] if interrupted else None) if item.forced else left.get(item.id):
+            # A second --force resumes the first. Without it, only what the first left undone stays forced.
+            resumed = interrupted if item.forced else unfinished.get(item.id)
+            if resumed:
                 item.forced = True
                 for setup in item.setups:
-                    setup.run.planned_at = began.run.planned_at
+                    setup.run.planned_at = resumed.run.planned_at
         return [] if interrupted else [item for item in items if item.forced]
+
+    def _has_failed(self, item: Item) -> bool:
+        progress = self.progress(item)
+        return progress is not None and progress.state == "failed"
 
     def superseded(self, items: Iterable[Item]) -> set[str]:
         """The ids of those that were planned again under their title, with other code or settings, and finished."""

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from acmap.benchmarks.analyses.options import DriftOptions, LandscapeOptions, TimingOptions
-from acmap.benchmarks.inputs import Inputs, gather
+from acmap.benchmarks.inputs import DataAndWeights, gather
 from acmap.benchmarks.jobs import Item, Kind, Resources, Setup
 from acmap.benchmarks.results import BackboneInfo, DatasetInfo, MethodInfo, Run, Trial
 from acmap.benchmarks.suite import BackboneEntry, DatasetEntry, MethodEntry, Suite
@@ -24,7 +24,7 @@ from acmap.engine.settings import MATHS_VERSION
 from acmap.methods import paper
 from acmap.methods.catalogue import split_file_source
 from acmap.methods.edits import SOURCE_DIGEST
-from acmap.support.documents import added_fields
+from acmap.released.fields import added_fields
 from acmap.support.errors import UserError
 from acmap.support.files import digest
 from acmap.support.terminal import log, say_once
@@ -39,7 +39,7 @@ _ANALYSED = MethodEntry(
 @dataclass
 class Plan:
     groups: list[list[Item]]  # by dataset, split and seed
-    inputs: Inputs
+    inputs: DataAndWeights
     resources: Resources
 
     @property
@@ -60,8 +60,10 @@ class _Cell:
 def make_plan(
     suite: Suite, overrides: Mapping[str, Any], data: Path, cache: Path, *, download: bool, force: bool = False
 ) -> Plan:
-    places = len(suite.seeds) * len(suite.every_backbone) * sum(len(suite.splits_of(each)) for each in suite.datasets)
-    if (runs := places * sum(entry.grid_size for entry in suite.methods)) > MAX_RUNS:
+    splits = sum(len(suite.splits_of(each)) for each in suite.datasets)
+    variants = sum(entry.grid_size for entry in suite.methods)
+    runs = splits * variants * len(suite.seeds) * len(suite.every_backbone)
+    if runs > MAX_RUNS:
         raise UserError(f"The suite has {runs:,} runs, above the limit of {MAX_RUNS:,}. Split it into several.")
     resolver = Resolver(suite, overrides)
     resources = Resources(data=data, cache=cache, machine=resolver.machine())
@@ -74,19 +76,25 @@ def make_plan(
     if not keys:
         raise UserError("No chosen method applies to a chosen dataset, so there is nothing to run.")
     inputs = gather([each.name for each in suite.every_backbone], list(dict.fromkeys(keys)), data, download=download)
-    groups, seen, now = [], dict[str, Item](), time.time()
-    for items in (items for cell in cells for items in _groups(suite, cell, inputs, now)):
-        for item in items:  # Two variants can come to the same settings. A grid must not lose a point by that.
-            item.forced, first = force, seen.setdefault(item.id, item)
-            first.run.trials = first.run.trials_with(item.run)
-            if item.kind == "run" and item.run.label not in (first.run.label, item.run.caption) and not item.run.grids:
-                say_once(
-                    logging.WARNING,
-                    f"{item.run.label} has the settings of {first.run.label}, so it gets no row of its own.",
-                )
-        if distinct := [item for item in items if seen[item.id] is item]:
-            groups.append(distinct)
-    return Plan(groups, inputs, resources)
+    now = time.time()
+    groups = _without_twins([items for cell in cells for items in _groups(suite, cell, inputs, now)])
+    plan = Plan(groups, inputs, resources)
+    for item in plan.items:
+        item.forced = force
+    return plan
+
+
+def _without_twins(groups: list[list[Item]]) -> list[list[Item]]:
+    """Two variants can come to the same settings. The first stands for both, in every grid that either is in."""
+    firsts: dict[str, Item] = {}
+    for item in (item for group in groups for item in group):
+        first = firsts.setdefault(item.id, item).run
+        first.trials = first.trials_with(item.run)
+        if item.kind == "run" and item.run.label not in (first.label, item.run.caption) and not item.run.grids:
+            said = f"{item.run.label} has the settings of {first.label}, so it gets no row of its own."
+            say_once(logging.WARNING, said)
+    distinct = [[item for item in group if firsts[item.id] is item] for group in groups]
+    return [group for group in distinct if group]
 
 
 def _cell(suite: Suite, resolver: Resolver, dataset: DatasetEntry, backbone: BackboneEntry) -> _Cell:
@@ -103,7 +111,7 @@ def _cell(suite: Suite, resolver: Resolver, dataset: DatasetEntry, backbone: Bac
     return _Cell(dataset, backbone, variants, resolver.variant(entry, {}, dataset, backbone))
 
 
-def _groups(suite: Suite, cell: _Cell, inputs: Inputs, now: float) -> Iterator[list[Item]]:
+def _groups(suite: Suite, cell: _Cell, inputs: DataAndWeights, now: float) -> Iterator[list[Item]]:
     splits = suite.splits_of(cell.dataset)
     for split in splits:
         variants = [each for each in cell.variants if each.entry.runs_with(cell.dataset.name, split, cell.backbone)]
@@ -114,12 +122,14 @@ def _groups(suite: Suite, cell: _Cell, inputs: Inputs, now: float) -> Iterator[l
             items = [Item(id=setup.run.id, kind="run", setups=[setup]) for setup in setups]
             if (split, seed) == (splits[0], suite.seeds[0]):
                 pairs = zip(setups, variants, strict=True)
-                items += _timing(suite, list({s.run.id: s for s, v in pairs if v.entry.timed and not v.point}.values()))
-                items += _analyses(suite, _setup(cell.analysed, split, seed, inputs, now)) if cell.analysed else []
+                timed = {setup.run.id: setup for setup, variant in pairs if variant.entry.timed and not variant.point}
+                items += _timing(suite, list(timed.values()))
+                if cell.analysed:
+                    items += _analyses(suite, _setup(cell.analysed, split, seed, inputs, now))
             yield items
 
 
-def _setup(variant: Variant, split: str, seed: int, inputs: Inputs, now: float) -> Setup:
+def _setup(variant: Variant, split: str, seed: int, inputs: DataAndWeights, now: float) -> Setup:
     dataset, weights = inputs.datasets[variant.dataset_key], inputs.backbones[variant.backbone.name]
     try:
         if variant.selection.class_order is not None:
@@ -128,9 +138,10 @@ def _setup(variant: Variant, split: str, seed: int, inputs: Inputs, now: float) 
         tasks = inputs.task_count(variant.dataset_key, split, variant.selection)
     except UserError as error:
         raise UserError(f"{dataset.name}: {error}") from None
-    notes = [f"{split} leaves a single task, so nothing is learned incrementally."] * (tasks == 1)
-    for note in notes:
-        say_once(logging.WARNING, f"{dataset.name}: {note}")
+    notes = list(dataset.notes)
+    if tasks == 1:
+        notes.append(f"{split} leaves a single task, so nothing is learned incrementally.")
+        say_once(logging.WARNING, f"{dataset.name}: {notes[-1]}")
     as_published = (
         bool(dataset.standard)
         and split in (paper.SPLITS[variant.source], paper.LATER_SPLITS.get(variant.source))
@@ -142,9 +153,11 @@ def _setup(variant: Variant, split: str, seed: int, inputs: Inputs, now: float) 
         protocol = {
             key: value for key, value in protocol.items() if key not in ("domain_order", "allow_missing_classes")
         }
-    identity = (method.name, method.code, method.settings, dataset.name, dataset.fingerprint, split, seed, protocol)
+    identity = [method.name, method.code, method.settings, dataset.name, dataset.fingerprint, split, seed, protocol]
+    if method.version != 1:
+        identity.append(method.version)
     run = Run(
-        id=digest(MATHS_VERSION, weights.fingerprint, *identity, *[method.version] * (method.version != 1)),
+        id=digest(MATHS_VERSION, weights.fingerprint, *identity),
         label=variant.label,
         caption=variant.caption,
         method=method,
@@ -152,7 +165,7 @@ def _setup(variant: Variant, split: str, seed: int, inputs: Inputs, now: float) 
             name=dataset.name,
             fingerprint=dataset.fingerprint,
             standard=dataset.standard,
-            notes=[*dataset.notes, *notes],
+            notes=notes,
             copy_checked=list(dataset.copy_checked),
             read_as=to_jsonable_python(dataset.read_as),
         ),
@@ -192,7 +205,7 @@ def _method_info(variant: Variant, *, as_published: bool) -> MethodInfo:
         edited=list(method.edited),
         runs_again=method.runs_again,
         keeps_images=kind.keeps_images,
-        departures=kind.departures * as_published,
+        departures=kind.departures if as_published else "",
     )
 
 

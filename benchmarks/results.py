@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import ConfigDict, Field, model_validator
 
 from acmap.datasets.splits import STORED_SPLIT
-from acmap.support.documents import Added, Growing
+from acmap.released.fields import BackwardCompatible
 
 
-class Stored(Growing):
+class Stored(BackwardCompatible):
     model_config = ConfigDict(allow_inf_nan=False)
 
 
@@ -19,16 +19,16 @@ class MethodInfo(Stored):
     complexity: str
     settings: dict[str, Any]
     code: str
-    version: Annotated[int, Added(was=1)] = 1
-    file: Annotated[str, Added(was="")] = ""  # of a user's method
-    changed: Annotated[dict[str, Any], Added(was={})] = {}  # the settings that are not its defaults on this dataset
-    implied: Annotated[dict[str, Any], Added(was={})] = {}  # the `Added` settings that `settings` leaves out
-    passes: Annotated[str, Added(was="")] = ""
-    keeps_images: Annotated[bool, Added(was=False)] = False
-    source: Annotated[str, Added(was="")] = ""  # a digest of acmap's own source
-    edited: Annotated[list[str], Added(was=[])] = []  # its modules that were not as released
-    runs_again: Annotated[bool, Added(was=False)] = False  # A class without a file is never taken as finished.
-    departures: Annotated[str, Added(was="")] = ""  # from its authors' code, where there is a published figure
+    version: int = 1
+    file: str = ""  # of a user's method
+    changed: dict[str, Any] = {}  # the settings that are not its defaults on this dataset
+    implied: dict[str, Any] = {}  # the `Added` settings that `settings` leaves out
+    passes: str = ""
+    keeps_images: bool = False
+    source: str = ""  # a digest of acmap's own source
+    edited: list[str] = []  # its modules that were not as released
+    runs_again: bool = False  # A class without a file is never taken as finished.
+    departures: str = ""  # from its authors' code, where there is a published figure
 
 
 class DatasetInfo(Stored):
@@ -36,14 +36,14 @@ class DatasetInfo(Stored):
     fingerprint: str
     standard: bool | None
     notes: list[str]
-    copy_checked: Annotated[list[str], Added(was=[])] = []  # of a user's copy: what agrees with the built-in dataset
-    read_as: Annotated[dict[str, Any], Added(was={})] = {}  # the fields of `ReadAs`
+    copy_checked: list[str] = []  # of a user's copy: what agrees with the built-in dataset
+    read_as: dict[str, Any] = {}  # the fields of `ReadAs`
 
 
 class BackboneInfo(Stored):
     name: str
     fingerprint: str
-    label: Annotated[str, Added(was="")] = ""
+    label: str = ""
 
 
 class Trial(Stored):
@@ -55,7 +55,7 @@ class Trial(Stored):
     dataset_source: str
     settings: dict[str, Any]  # all that were given
     grid: dict[str, Any]  # its point
-    swept_at: Annotated[float, Added(was=0)] = 0  # when a sweep last had this point in its grid
+    swept_at: float = 0  # when a sweep last had this point in its grid
 
 
 class Run(Stored):
@@ -72,9 +72,9 @@ class Run(Stored):
     protocol: dict[str, Any]
     maths: int
     as_published: bool
-    planned_at: Annotated[float, Added(was=0)] = 0  # in seconds since 1970
-    note: Annotated[str, Added(was="")] = ""  # its suite's
-    trials: Annotated[list[Trial], Added(was=[])] = []  # Several grids can have a point in common.
+    planned_at: float = 0  # in seconds since 1970
+    note: str = ""  # its suite's
+    trials: list[Trial] = []  # Several grids can have a point in common.
 
     def __eq__(self, other: object) -> bool:
         """When it was planned makes no difference."""
@@ -105,7 +105,7 @@ class Run(Stored):
 
     @property
     def place(self) -> str:
-        details = [self.scenario, self.backbone.label, "validation" * self.is_validation, f"seed {self.seed}"]
+        details = [self.scenario, self.backbone.label, "validation" if self.is_validation else "", f"seed {self.seed}"]
         return ", ".join([f"{self.dataset.name} {self.split}", *filter(None, details)])
 
     @property
@@ -117,8 +117,8 @@ class Environment(Stored):
     hardware: str
     precision: str
     versions: dict[str, str]
-    kernels: Annotated[str, Added(was="")] = ""
-    notes: Annotated[list[str], Added(was=[])] = []
+    kernels: str = ""
+    notes: list[str] = []
 
 
 class TaskResult(Stored):
@@ -130,9 +130,9 @@ class TaskResult(Stored):
     per_task: list[float | None]
     train_seconds: float
     test_seconds: float
-    losses: Annotated[list[float | None], Added(was=[])] = []  # an epoch each
-    logged: Annotated[dict[str, list[float | None]], Added(was={})] = {}
-    trained_parameters: Annotated[int | None, Added()] = None  # in the task's largest training
+    losses: list[float | None] = []  # an epoch each
+    logged: dict[str, list[float | None]] = {}
+    trained_parameters: int | None = None  # in the task's largest training
 
 
 class Result(Run):
@@ -147,12 +147,12 @@ class Result(Run):
     peak_memory_bytes: int
     environment: Environment
     # After the last task. Classes are numbered as in `class_order`.
-    per_class: Annotated[list[float | None], Added(was=[])] = []
-    confusions: Annotated[list[tuple[int, int, int]], Added(was=[])] = []  # true class, predicted class, images
-    warnings: Annotated[list[str], Added(was=[])] = []
-    stored_bytes: Annotated[int | None, Added()] = None  # with the kept images, as uint8 at the network's size
-    kept_images: Annotated[int, Added(was=0)] = 0
-    groups: Annotated[dict[str, float], Added(was={})] = {}  # final accuracy on groups of classes
+    per_class: list[float | None] = []
+    confusions: list[tuple[int, int, int]] = []  # true class, predicted class, images
+    warnings: list[str] = []
+    stored_bytes: int | None = None  # with the kept images, as uint8 at the network's size
+    kept_images: int = 0
+    groups: dict[str, float] = {}  # final accuracy on groups of classes
 
     @property
     def backward_transfer(self) -> float | None:

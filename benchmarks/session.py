@@ -53,11 +53,13 @@ class Session:
         if not found.runs_again:
             planned = run.method.code, run.method.version
             _require_unchanged(f"The method {found.source}", (found.code, found.kind.version), planned)
-        self.cache.begin_run(self._machine(setup), salt=digest(self.fresh_since, _SHARED_EDITS))
-        attempt = run.planned_at if found.runs_again else 0
-        bench = Workbench(
-            self.engine(setup), self.cache, run.seed, setup.tasks, digest(run.method.code, found.kind.version, attempt)
+        engine = self.engine(setup)
+        self.cache.begin_run(
+            f"{self._hardware(engine)}, {engine.kernels} kernels", salt=digest(self.fresh_since, _SHARED_EDITS)
         )
+        attempt = run.planned_at if found.runs_again else 0
+        code = digest(run.method.code, found.kind.version, attempt)
+        bench = Workbench(engine, self.cache, run.seed, setup.tasks, code)
         others = found.kind.timing_settings if to_time else {}
         return create(found.kind, take_stored(found.kind.Settings, {**run.method.settings, **others}), bench)
 
@@ -77,19 +79,16 @@ class Session:
     def environment(self, setup: Setup) -> Environment:
         engine = self.engine(setup)
         return Environment(
-            hardware=self._hardware(setup),
+            hardware=self._hardware(engine),
             precision=engine.precision,
             kernels=engine.kernels,
             versions=_versions(),
             notes=list(engine.notes),
         )
 
-    def _hardware(self, setup: Setup) -> str:
-        hardware = describe_hardware(self.engine(setup).device)
+    def _hardware(self, engine: Backend) -> str:
+        hardware = describe_hardware(engine.device)
         return f"{hardware}, shared by {self.sharing} jobs" if self.sharing > 1 else hardware
-
-    def _machine(self, setup: Setup) -> str:
-        return f"{self._hardware(setup)}, {self.engine(setup).kernels} kernels"
 
     def _make_tasks(self, key: DatasetKey, split: str, seed: int, selection: Selection) -> list[TaskData]:
         return make_tasks(self._datasets[key], parse_split(split), seed, selection)

@@ -16,7 +16,7 @@ from acmap.datasets.tasks import Selection
 from acmap.engine.settings import Encoding, Machine
 from acmap.methods import paper
 from acmap.methods.registry import Registered, find_method
-from acmap.methods.settings import PROTOCOL, Dealer, Dealt, Recipient, dataset_defaults, marks
+from acmap.methods.settings import PROTOCOL, Recipient, RoutedSettings, SettingsRouter, dataset_defaults, marks
 from acmap.support.documents import Typed, take
 from acmap.support.errors import UserError
 from acmap.support.files import anchored, digest, existing
@@ -33,7 +33,7 @@ class Variant:
     method: Registered
     source: str
     backbone: BackboneEntry
-    given: Dealt
+    given: RoutedSettings
     settings: Typed
     selection: Selection
     encoding: Encoding
@@ -116,25 +116,24 @@ class Resolver:
         for entry in suite.unchosen:
             with suppress(UserError):  # A broken method that is not run must not stop the others.
                 self._unchosen.append(Recipient(find_method(entry.name), entry.label))
-        self._dealer = Dealer(self._chosen, [Selection, Encoding, Machine], self._unchosen)
+        self._router = SettingsRouter(self._chosen, [Selection, Encoding, Machine], self._unchosen)
         self._check()
 
     def machine(self) -> Machine:
         layers = (self._suite.settings, self._overrides)
-        return take(Machine, {key: value for each in layers for key, value in self._dealer.deal(each).shared.items()})
+        return take(Machine, {key: value for each in layers for key, value in self._router.route(each).shared.items()})
 
     def variant(
         self, entry: MethodEntry, point: dict[str, Any], dataset: DatasetEntry, backbone: BackboneEntry
     ) -> Variant:
         to, source = self._recipient(entry), dataset.name
-        layers = [self._dealer.deal(each, to) for each in (self._suite.settings, backbone.settings, dataset.settings)]
-        overriding = _with_absolute_paths(self._dealer.deal(self._overrides, to), Path())
-        its_own = Dealer([to], [Selection, Encoding]).deal({**entry.settings, **point}, to)
+        layers = [self._router.route(each, to) for each in (self._suite.settings, backbone.settings, dataset.settings)]
+        overriding = _with_absolute_paths(self._router.route(self._overrides, to), Path())
+        its_own = SettingsRouter([to], [Selection, Encoding]).route({**entry.settings, **point}, to)
         layers += [overriding, its_own]
-        own, shared = (
-            {key: value for each in side for key, value in each.items()} for side in zip(*layers, strict=True)
-        )
-        given = _with_absolute_paths(Dealt(own, shared), self._suite.folder)
+        own = {key: value for layer in layers for key, value in layer.own.items()}
+        shared = {key: value for layer in layers for key, value in layer.shared.items()}
+        given = _with_absolute_paths(RoutedSettings(own, shared), self._suite.folder)
         settings = take(
             to.method.kind.Settings, {**dataset_defaults(to.method.kind, source, own), **_with_nones(own, to)}
         )
@@ -149,20 +148,20 @@ class Resolver:
 
     def _check(self) -> None:
         suite = self._suite
-        self._dealer.check(self._overrides)
+        self._router.check(self._overrides)
         if len(self._unchosen) == len(suite.unchosen):  # Or a key could be that of a method which did not load.
             # Narrowing a suite leaves some of its settings without a method, which is no mistake.
-            self._dealer.check(suite.settings, quiet=True)
+            self._router.check(suite.settings, quiet=True)
             for settings in [each.settings for each in suite.datasets] + [each.settings for each in suite.backbones]:
-                Dealer(self._chosen, [Selection, Encoding], self._unchosen).check(settings, quiet=True)
+                SettingsRouter(self._chosen, [Selection, Encoding], self._unchosen).check(settings, quiet=True)
         for entry, recipient in zip(suite.methods, self._chosen, strict=True):
-            Dealer([recipient], [Selection, Encoding]).check({**entry.settings, **entry.grid})
+            SettingsRouter([recipient], [Selection, Encoding]).check({**entry.settings, **entry.grid})
 
-    def _point_out(self, entry: MethodEntry, overriding: Dealt, its_own: Dealt, idle: set[str]) -> None:
-        name, wanted, fixed = (
-            entry.label or self._methods[entry.name].title,
-            *({**d.own, **d.shared} for d in (overriding, its_own)),
-        )
+    def _point_out(
+        self, entry: MethodEntry, overriding: RoutedSettings, its_own: RoutedSettings, idle: set[str]
+    ) -> None:
+        name = entry.label or self._methods[entry.name].title
+        wanted, fixed = overriding.own | overriding.shared, its_own.own | its_own.shared
         if kept := [key for key in wanted if fixed.get(key, wanted[key]) != wanted[key]]:
             say_once(logging.WARNING, f"{name} keeps the {', '.join(kept)} that its entry in the suite gives it.")
         if unused := sorted(idle & {*wanted, *fixed}):
@@ -175,11 +174,9 @@ class Resolver:
             elsewhere = existing(name, self._suite.folder) or existing(name)
             return name if existing(name, Path(source)) or not elsewhere else str(elsewhere)
 
-        return (
-            selection.model_copy(update={"labels": tuple(map(found, selection.labels))})
-            if selection.labels
-            else selection
-        )
+        if not selection.labels:
+            return selection
+        return selection.model_copy(update={"labels": tuple(map(found, selection.labels))})
 
 
 def _told_apart(methods: dict[str, Registered]) -> dict[str, Registered]:
@@ -198,7 +195,7 @@ def _with_nones(own: dict[str, Any], to: Recipient) -> dict[str, Any]:
     return {key: None if key in optional and value == "none" else value for key, value in own.items()}
 
 
-def _with_absolute_paths(dealt: Dealt, folder: Path) -> Dealt:
-    given = {key: dealt.shared.get(key) for key in ("class_order", "from_copy")}
+def _with_absolute_paths(routed: RoutedSettings, folder: Path) -> RoutedSettings:
+    given = {key: routed.shared.get(key) for key in ("class_order", "from_copy")}
     paths = {key: str(anchored(value, folder)) for key, value in given.items() if isinstance(value, str | Path)}
-    return Dealt(dealt.own, dealt.shared | paths)
+    return RoutedSettings(routed.own, routed.shared | paths)

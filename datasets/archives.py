@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from acmap.datasets.unread import refuse_unread_format
+from acmap.datasets.unsupported import refuse_unsupported_format
 from acmap.support.errors import UserError
 from acmap.support.terminal import log, size_text
 
@@ -33,7 +33,7 @@ def is_archive(path: Path) -> bool:
 
 def require_folder_or_archive(path: Path) -> None:
     if not (path.is_dir() or is_archive(path)):
-        refuse_unread_format(path)
+        refuse_unsupported_format(path)
         raise UserError(f"{path} is neither a folder nor a .zip or .tar archive.")
 
 

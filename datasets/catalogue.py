@@ -12,7 +12,7 @@ _DRIVE = "https://drive.google.com/uc?id="
 
 
 @dataclass(frozen=True)
-class Entry:
+class BuiltInDataset:
     name: str
     title: str
     archive: str
@@ -29,7 +29,7 @@ class Entry:
 CATALOGUE = {
     entry.name: entry
     for entry in (
-        Entry(
+        BuiltInDataset(
             "cifar100",
             "CIFAR-100",
             "cifar-100-python.tar.gz",
@@ -40,7 +40,7 @@ CATALOGUE = {
             ("cifar", "cifar224"),
             pixels="5716bda397cdf9ea8c29",
         ),
-        Entry(
+        BuiltInDataset(
             "cub",
             "CUB",
             "cub.zip",
@@ -50,7 +50,7 @@ CATALOGUE = {
             (200, 9_430, 2_358),
             ("cub200",),
         ),
-        Entry(
+        BuiltInDataset(
             "imagenet-r",
             "ImageNet-R",
             "imagenet-r.zip",
@@ -60,7 +60,7 @@ CATALOGUE = {
             (200, 24_000, 6_000),
             ("in-r",),
         ),
-        Entry(
+        BuiltInDataset(
             "imagenet-a",
             "ImageNet-A",
             "ina.zip",
@@ -70,7 +70,7 @@ CATALOGUE = {
             (200, 5_981, 1_519),
             ("in-a",),
         ),
-        Entry(
+        BuiltInDataset(
             "vtab",
             "VTAB",
             "vtab.zip",
@@ -79,7 +79,7 @@ CATALOGUE = {
             ("vtab", "vtab-cil"),
             (50, 1_796, 8_619),
         ),
-        Entry(
+        BuiltInDataset(
             "objectnet",
             "ObjectNet",
             "objnet.tgz",
@@ -91,7 +91,7 @@ CATALOGUE = {
             ("objnet",),
             needs_browser=True,
         ),
-        Entry(
+        BuiltInDataset(
             "omnibenchmark",
             "OmniBenchmark",
             "omnibenchmark.zip",

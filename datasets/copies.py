@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from importlib import metadata
 
-from acmap.datasets.catalogue import CATALOGUE, Entry
+from acmap.datasets.catalogue import CATALOGUE, BuiltInDataset
 from acmap.datasets.images import Dataset, Images, PackedSample, Sample
 from acmap.support.errors import UserError
 from acmap.support.files import Memo, digest
@@ -26,7 +26,7 @@ CIFAR100_CLASSES = """
 _MISSPELT = {"cra": "crab"}  # in Hugging Face's CIFAR-100
 
 
-def as_copy(entry: Entry, train: ByName, test: ByName | None, where: str) -> Dataset:
+def as_copy(entry: BuiltInDataset, train: ByName, test: ByName | None, where: str) -> Dataset:
     """Any two copies with the same pixels give the same dataset, whatever their files' names, order and format."""
     try:
         if test is None:
@@ -47,7 +47,7 @@ def pixels_digest(copy: Dataset) -> str:
     return digest([Images(samples).key for samples in (*copy.train, *copy.test)])
 
 
-def built_in_with(classes: list[str]) -> Entry | None:
+def built_in_with(classes: list[str]) -> BuiltInDataset | None:
     """The built-in dataset that has just these classes."""
     for entry in CATALOGUE.values():
         known = _known_classes(entry, classes) if len(classes) == entry.counts[0] else []
@@ -56,7 +56,7 @@ def built_in_with(classes: list[str]) -> Entry | None:
     return None
 
 
-def _known_classes(entry: Entry, found: list[str]) -> list[str]:
+def _known_classes(entry: BuiltInDataset, found: list[str]) -> list[str]:
     """In the dataset's order. Empty where they are not known."""
     if entry.name == "cifar100":
         return CIFAR100_CLASSES.split()
@@ -75,7 +75,7 @@ def _key(name: str) -> str:
     return squash(_MISSPELT.get(name, name))
 
 
-def _standard_names(entry: Entry, found: list[str]) -> dict[str, str]:
+def _standard_names(entry: BuiltInDataset, found: list[str]) -> dict[str, str]:
     """The dataset's name for each of the copy's classes, in the dataset's order."""
     if len(found) != entry.counts[0]:
         raise UserError(f"it has {len(found)} classes, not {entry.counts[0]}")
@@ -90,7 +90,7 @@ def _standard_names(entry: Entry, found: list[str]) -> dict[str, str]:
     return {own[_key(name)]: name for name in known}
 
 
-def _require_counts(entry: Entry, copy: Dataset) -> None:
+def _require_counts(entry: BuiltInDataset, copy: Dataset) -> None:
     splits = zip(("training", "test"), (copy.train, copy.test), entry.counts[1:], strict=True)
     for split, classes, expected in splits:
         if (images := sum(map(len, classes))) != expected:

@@ -5,7 +5,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from acmap.datasets.archives import is_web_page, unpack
-from acmap.datasets.catalogue import CATALOGUE, Entry
+from acmap.datasets.catalogue import CATALOGUE, BuiltInDataset
 from acmap.datasets.readers.walking import entries
 from acmap.support.documents import Typed, read_toml, validate
 from acmap.support.errors import UserError
@@ -21,16 +21,16 @@ class Source(Typed):
     md5: str
 
 
-def find_folder(entry: Entry, data: Path) -> Path | None:
+def find_folder(entry: BuiltInDataset, data: Path) -> Path | None:
     return next((data / name for name in entry.folders if (data / name).is_dir() and any(entries(data / name))), None)
 
 
-def came_from_other_archive(entry: Entry, folder: Path) -> bool:
+def came_from_other_archive(entry: BuiltInDataset, folder: Path) -> bool:
     record = folder / _CHECKSUM_RECORD
     return record.exists() and record.read_text() != entry.md5
 
 
-def fetch(entry: Entry, data: Path) -> Path:
+def fetch(entry: BuiltInDataset, data: Path) -> Path:
     """The dataset's folder: as it is, unpacked from an archive that is there, or downloaded."""
     if folder := find_folder(entry, data):
         return folder
@@ -47,7 +47,7 @@ def fetch(entry: Entry, data: Path) -> Path:
     return folder
 
 
-def _source(entry: Entry, data: Path) -> Source:
+def _source(entry: BuiltInDataset, data: Path) -> Source:
     """The authors' address, unless the data folder's sources.toml names a mirror."""
     official, path = {"url": entry.url, "md5": entry.md5}, data / "sources.toml"
     mirrors = {pick("dataset", name, CATALOGUE): v for name, v in read_toml(path).items()} if path.exists() else {}
@@ -55,7 +55,7 @@ def _source(entry: Entry, data: Path) -> Source:
     return validate(Source, {**official, **mirror} if isinstance(mirror, dict) else mirror, f"{path} [{entry.name}]")
 
 
-def _download(entry: Entry, source: Source, archive: Path) -> None:
+def _download(entry: BuiltInDataset, source: Source, archive: Path) -> None:
     import gdown
     import requests
 

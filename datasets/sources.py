@@ -8,13 +8,13 @@ from pathlib import Path
 
 from acmap.datasets import download
 from acmap.datasets.archives import archive_stem, require_folder_or_archive, unpack
-from acmap.datasets.catalogue import CATALOGUE, DIGITS, NAMES, Entry, data_folder, known_name
+from acmap.datasets.catalogue import CATALOGUE, DIGITS, NAMES, BuiltInDataset, data_folder, known_name
 from acmap.datasets.chaining import JOIN, chained
 from acmap.datasets.copies import as_copy, built_in_with
 from acmap.datasets.images import Dataset, FileSample, Sample
 from acmap.datasets.readers.folders import Survey, survey_folder
-from acmap.datasets.readers.loose import Pictures, as_folder, training_classes
 from acmap.datasets.readers.packed import find_cifar, load_cifar, load_digits
+from acmap.datasets.readers.pictures import Pictures, as_folder, training_classes
 from acmap.datasets.readers.reading import Reading
 from acmap.datasets.readers.table_files import TABLE_SUFFIXES
 from acmap.datasets.sampling import hold_out
@@ -77,7 +77,7 @@ def is_present(source: str, data: Path) -> bool:
     return not absent_entries(source, data)
 
 
-def absent_entries(source: str, data: Path) -> list[Entry]:
+def absent_entries(source: str, data: Path) -> list[BuiltInDataset]:
     """The built-in datasets that it needs and that are not unpacked yet."""
     entries = [CATALOGUE[part] for part in _row(source) if part in CATALOGUE]
     return [entry for entry in entries if download.find_folder(entry, data) is None]
@@ -190,7 +190,7 @@ def scored_on(dataset: Dataset, reading: Reading) -> Dataset:
     return replace(dataset, train=[part[1] for part in parts], test=[part[0] for part in parts])
 
 
-def _compare_with_standard(dataset: Dataset, entry: Entry, folder: Path, reading: Reading) -> Dataset:
+def _compare_with_standard(dataset: Dataset, entry: BuiltInDataset, folder: Path, reading: Reading) -> Dataset:
     classes, train, scored = dataset.counts
     counts = dataset.counts if reading.evaluate_on == "test" else (classes, train + scored, entry.counts[2])
     if counts != entry.counts:
@@ -212,7 +212,7 @@ def stand_in(source: str, data: Path, reading: Reading) -> Dataset:
     return scored_on(placeholder(CATALOGUE[source]), reading)
 
 
-def placeholder(entry: Entry) -> Dataset:
+def placeholder(entry: BuiltInDataset) -> Dataset:
     """A dataset of the right size with no files behind it, for planning before a download."""
     classes, train, test = entry.counts
 

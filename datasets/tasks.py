@@ -12,7 +12,6 @@ from acmap.datasets.readers.reading import Reading, Texts
 from acmap.datasets.sampling import fixed_partition
 from acmap.datasets.scenarios import Step, by_classes, by_domains, long_tail
 from acmap.datasets.splits import DOMAINS, AnySplit, class_order
-from acmap.support.documents import Added
 from acmap.support.errors import UserError
 
 
@@ -34,13 +33,13 @@ class Selection(Reading):
     max_classes: Limit = None
     train_per_class: Limit = None
     test_per_class: Limit = None
-    class_order: Annotated[tuple[StrictInt | str, ...] | str | None, Added()] = None  # A plan turns it into names.
-    shots: Annotated[Limit, Added()] = None
-    shots_by_seed: Annotated[bool, Added(was=False)] = False
-    imbalance: Annotated[float | None, NoLimit, Added()] = None  # the last class's share of the first's images
-    imbalance_order: Annotated[Literal["ordered", "shuffled"], Added(was="ordered")] = "ordered"
-    domain_order: Annotated[Texts | None, Added()] = None
-    allow_missing_classes: Annotated[bool, Added(was=False)] = False  # in a domain
+    class_order: tuple[StrictInt | str, ...] | str | None = None  # A plan turns it into names.
+    shots: Limit = None
+    shots_by_seed: bool = False
+    imbalance: Annotated[float | None, NoLimit] = None  # the last class's share of the first's images
+    imbalance_order: Literal["ordered", "shuffled"] = "ordered"
+    domain_order: Texts | None = None
+    allow_missing_classes: bool = False  # in a domain
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

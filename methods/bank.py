@@ -1,7 +1,7 @@
 """ACMap-Bank, this project's extension: one ACMap for each domain, and a router that picks among them."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from pydantic import Field
@@ -15,18 +15,18 @@ from acmap.methods.acmap import ACMap
 from acmap.methods.acmap_plus import ACMapPlus
 from acmap.methods.base import Method
 from acmap.methods.parts.router import Router
-from acmap.support.documents import Added, take
+from acmap.support.documents import take
 
 
 class ACMapBank(Method):
     class Settings(ACMap.Settings):
         max_adapters: int = Field(8, ge=1)
         max_gap: float = 0.05  # this and the next from docs/scripts/bank_threshold.py
-        chance_margin: Annotated[float, Added(was=0)] = Field(1, ge=0)
-        members: Annotated[Literal["plus", "acmap"], Added(was="acmap")] = "plus"
-        plus_lr: Annotated[float, Added(was=1e-3)] = Field(1e-3, gt=0)  # AdamW's; `lr` is for ACMap's SGD
-        new_member_from: Annotated[Literal["last", "first", "nothing"], Added(was="nothing")] = "last"
-        route_after: Annotated[Limit, Added(was=None)] = 4  # blocks
+        chance_margin: float = Field(1, ge=0)
+        members: Literal["plus", "acmap"] = "plus"
+        plus_lr: float = Field(1e-3, gt=0)  # AdamW's; `lr` is for ACMap's SGD
+        new_member_from: Literal["last", "first", "nothing"] = "last"
+        route_after: Limit = 4  # blocks
 
     title = "ACMap-Bank"
     citation = "this project's own"

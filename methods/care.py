@@ -146,11 +146,11 @@ class RoutedBlock(nn.Module):
         recognised = [recogniser(out[:, 0]) for recogniser, out in zip(self.recognisers, outputs, strict=False)]
         if self.recognised is not None:
             self.recognised.append(recognised[-1].float())
-        doubts = torch.stack([entropy(each) for each in recognised], dim=1)
+        entropies = torch.stack([entropy(each) for each in recognised], dim=1)
         if self.mode != FREE:
-            doubts[:, -1] = -torch.inf  # A mode takes its own router in any case.
+            entropies[:, -1] = -torch.inf  # A mode takes its own router in any case.
         routes = [top_shares(router(out[:, 0]), tasks) for router, out in zip(self.routers, outputs, strict=False)]
-        chosen = doubts.topk(min(2, tasks), largest=False).indices
+        chosen = entropies.topk(min(2, tasks), largest=False).indices
         shares = torch.stack(routes, dim=1).take_along_dim(chosen[..., None], dim=1).sum(1)
         return sum((share[:, None, None] * out for share, out in zip(shares.T, outputs, strict=True)), h.new_zeros(()))
 

@@ -26,7 +26,7 @@ from acmap.engine.torch_engine import Engine
 from acmap.engine.workbench import ONE_CLASS, Workbench
 from acmap.methods.base import Method, checked_scores, create, packed_state, restore, teach
 from acmap.methods.registry import find_method, source_of
-from acmap.methods.settings import Dealer, Recipient
+from acmap.methods.settings import Recipient, SettingsRouter
 from acmap.support.arguments import checked_arguments
 from acmap.support.documents import take
 from acmap.support.errors import describe
@@ -45,9 +45,9 @@ def check_method(method: str | type[Method], settings: Mapping[str, Any] | None 
     `method` is a class, a name, or "FILE.py:ClassName".
     """
     found = find_method(source_of(method))
-    dealer = Dealer([recipient := Recipient(found)], [])
-    dealer.check(settings or {})
-    given = dealer.deal(settings or {}, recipient).own
+    router = SettingsRouter([recipient := Recipient(found)], [])
+    router.check(settings or {})
+    given = router.route(settings or {}, recipient).own
     brief = take(found.kind.Settings, {**_SMALL, **given})
     # Two epochs, or a rate that was set for long tasks, are too little for some methods to learn anything.
     efforts = [{"epochs": 40}, {"epochs": 40, "lr": 10 * getattr(brief, "lr", 0)}]

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Any
 
 import torch
 from pydantic import Field, field_validator
@@ -15,14 +15,13 @@ from acmap.engine.task import Inputs, Task
 from acmap.methods import paper
 from acmap.methods.base import Method
 from acmap.methods.parts.heads import HEAD, CosineHead, HeadName, make_head
-from acmap.support.documents import Added
 from acmap.support.terminal import say_once
 
 
 class EASE(Method):
     class Settings(Recipe):
         alpha: float = Field(0.1, ge=0)
-        head: Annotated[HeadName, Added(was="cosine")] = Field("cosine", description=HEAD)
+        head: HeadName = Field("cosine", description=HEAD)
 
         @field_validator("head")
         @classmethod

@@ -28,13 +28,13 @@ class Recipient(NamedTuple):
         return self.method.kind.Settings.model_fields
 
 
-class Dealt(NamedTuple):
+class RoutedSettings(NamedTuple):
     own: dict[str, Any]  # the method's
     shared: dict[str, Any]  # the protocol's and the machine's
 
 
-class Dealer:
-    """Deals out settings. A key is bare, `METHOD.KEY` or `protocol.KEY`.
+class SettingsRouter:
+    """Sends each setting to the methods that it is for. A key is bare, `METHOD.KEY` or `protocol.KEY`.
 
     `unchosen` are the methods that a suite was narrowed away from. Its settings keep the meaning that they give them.
     """
@@ -47,7 +47,7 @@ class Dealer:
         self._claimed = {key for each in self._all for key in each.fields}
         self._known = self._shared | self._claimed | {k for m in BUILT_IN.values() for k in m.Settings.model_fields}
 
-    def deal(self, values: Mapping[str, Any], to: Recipient | None = None) -> Dealt:
+    def route(self, values: Mapping[str, Any], to: Recipient | None = None) -> RoutedSettings:
         own, shared, fields = {}, {}, to.fields if to else {}
         for scope, key, value in sorted(self._scoped(values), key=lambda setting: bool(setting[0])):
             is_for_it = to is not None and self._reaches(scope, to)
@@ -55,7 +55,7 @@ class Dealer:
                 own[key] = value
             elif key in self._shared and (is_for_it or scope == PROTOCOL or not (scope or key in self._claimed)):
                 shared[key] = value
-        return Dealt(own, shared)
+        return RoutedSettings(own, shared)
 
     def check(self, values: Mapping[str, Any], *, quiet: bool = False) -> None:
         """Refuse a key that nothing has, and point out one that may not do what was meant."""
@@ -103,19 +103,19 @@ class Dealer:
     def _scoped(self, values: Mapping[str, Any]) -> list[tuple[str, str, Any]]:
         settings = []
         for name, value in values.items():
-            if (
-                isinstance(value, Mapping) and name not in self._known and "." not in name
-            ):  # TOML reads a dotted key as a table.
+            is_dotted_key = isinstance(value, Mapping) and name not in self._known and "." not in name
+            if is_dotted_key:  # TOML reads one as a table.
                 settings += [(name, str(key), item) for key, item in value.items()]
             else:
-                settings.append((*str(name).rpartition(".")[::2], value))
+                scope, _, key = str(name).rpartition(".")
+                settings.append((scope, key, value))
         return settings
 
 
 def check_keys(
     values: Mapping[str, Any], methods: Iterable[Registered], groups: Iterable[type[Typed]], *, quiet: bool = False
 ) -> None:
-    Dealer([Recipient(method) for method in methods], groups).check(values, quiet=quiet)
+    SettingsRouter([Recipient(method) for method in methods], groups).check(values, quiet=quiet)
 
 
 def dataset_defaults(kind: type[Method], dataset: str, given: Mapping[str, Any]) -> dict[str, Any]:

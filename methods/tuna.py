@@ -83,7 +83,7 @@ class OrthogonalLearner(CosineLearner):
 
     def __init__(self, start: Adapter, head: Classifier, settings: Any, earlier: list[Adapter]) -> None:
         super().__init__(start, head, settings)
-        self.weight = settings.orthogonality * math.exp(-(len(earlier) + 1)) * bool(earlier)
+        self.weight = settings.orthogonality * math.exp(-(len(earlier) + 1)) if earlier else 0.0
         self.register_buffer("earlier", torch.stack([_directions(adapter) for adapter in earlier or [start]]))
 
     def loss(self, vit: Vit, pixels: Tensor, labels: Tensor) -> Tensor:

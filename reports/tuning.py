@@ -120,15 +120,18 @@ def best_suite(grid: Grid) -> str | None:
     common, entries = _common_settings(best), []
     for run, trial in best:
         own = {key: value for key, value in trial.settings.items() if key not in (*common, *_ONLY_FOR_TUNING)}
-        entry = {
-            "name": trial.method_source,
-            "label": trial.label or f"{trial.entry}, tuned" * _varies(trial, best),
-            "datasets": [trial.dataset_source] * (len(splits) > 1),
-            "splits": [run.split] * (len(splits[trial.dataset_source]) > 1),
-            "backbones": [run.backbone.label or run.backbone.name] * (len(backbones) > 1),
-            "settings": _typeable(own),
-        }
-        entries.append({key: value for key, value in entry.items() if value})
+        entry: dict[str, Any] = {"name": trial.method_source}
+        if trial.label or _varies(trial, best):
+            entry["label"] = trial.label or f"{trial.entry}, tuned"
+        if len(splits) > 1:
+            entry["datasets"] = [trial.dataset_source]
+        if len(splits[trial.dataset_source]) > 1:
+            entry["splits"] = [run.split]
+        if len(backbones) > 1:
+            entry["backbones"] = [run.backbone.label or run.backbone.name]
+        if own:
+            entry["settings"] = _typeable(own)
+        entries.append(entry)
     suite = {
         "seeds": sorted({seed for search in tuned for seed in search.best.cell.planned_seeds}),
         "backbones": [{"name": each.name} | ({"label": each.label} if each.label else {}) for each in backbones],

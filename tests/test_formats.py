@@ -12,6 +12,7 @@ from acmap import Model
 from acmap.benchmarks import runner
 from acmap.benchmarks.jobs import Job, Progress
 from acmap.benchmarks.results import Analysis, Result
+from acmap.engine.cache_folder import cached_files
 from acmap.support.documents import read_stored
 from acmap.support.tensor_files import read_tensors
 
@@ -34,11 +35,17 @@ def test_documents_open_whole(kind, folder, counts):
         assert read_stored(kind, path).model_dump(mode="json") == json.loads(path.read_text())
 
 
-def test_checkpoints_and_cached_units_open():
-    checkpoint, unit = (
-        read_tensors(next(V1.glob(f"out/{name}/**/*.safetensors"))) for name in ("checkpoints", "cache")
-    )
-    assert len(checkpoint[1]["tasks"]) == 1 and unit[0]["means"].shape == (2, 24)
+def test_a_checkpoint_of_version_1_opens():
+    _, about = read_tensors(next(V1.glob("out/checkpoints/*")))
+    assert len(about["tasks"]) == 1
+
+
+def test_a_cache_of_version_1_counts_toward_the_bound_and_is_cleared():
+    """A cache is never migrated, but its files must not stay on the disk for good."""
+    cache = shutil.copytree(V1 / "out", Path("out")) / "cache"
+    [unit] = cache.rglob("*.safetensors")
+    assert [file.path for file in cached_files(cache)] == [unit]
+    assert acmap("cache", "out", "--clear").code == 0 and not unit.exists()
 
 
 def test_an_output_folder_gives_a_status_and_a_report():

@@ -1,4 +1,4 @@
-"""What the first release named, finished and began. Its samples in data/v1 are never edited."""
+"""What the releases named, finished and began. Their samples in data/v1 and data/v2 are never edited."""
 
 import json
 import shutil
@@ -7,16 +7,19 @@ from operator import attrgetter
 from pathlib import Path
 
 import pytest
-from commands import ROOT, acmap, numbers_in, work_here
+import torch
+from commands import ROOT, acmap, numbers, numbers_in, plan_of, results_in, work_here
+from peft import PeftModel
 from released_names import breaks, parameters
+from tiny import make_engine, make_vit
 
-from acmap import Model
+from acmap import Model, Recipe
 from acmap.benchmarks import inputs, runner
 from acmap.benchmarks.plan import make_plan
 from acmap.benchmarks.suite import BUILT_IN_SUITES, load_suite, narrow
 
 V1 = ROOT / "tests" / "data" / "v1"
-PINNED = V1 / "pinned"
+PINNED, SECOND = V1 / "pinned", V1.with_name("v2") / "pinned"
 RELEASED_BANK = {
     "members": "acmap",
     "max_gap": 0.3,
@@ -76,6 +79,47 @@ def test_run_ids_of_the_built_in_suites(path, monkeypatch):
     monkeypatch.setattr(inputs, "weights_at_hand", lambda _: None)
     plan = make_plan(narrow(load_suite(path), seeds=[1993]), RELEASED_BANK, Path("data"), Path("cache"), download=False)
     assert [item.id for item in plan.items] == RUN_IDS[path.stem]
+
+
+@pytest.mark.parametrize("path", sorted(SECOND.glob("suites/*")), ids=lambda path: path.stem)
+def test_run_ids_of_the_second_releases_suites(path, monkeypatch):
+    monkeypatch.setattr(inputs, "weights_at_hand", lambda _: None)
+    plan = make_plan(narrow(load_suite(path), seeds=[1993]), {}, Path("data"), Path("cache"), download=False)
+    assert [item.id for item in plan.items] == json.loads((SECOND / "run-ids.json").read_text())[path.stem]
+
+
+def test_the_second_releases_methods_and_examples_keep_their_names_and_numbers(released_project):
+    shutil.copytree(SECOND, ".", dirs_exist_ok=True)
+    work_here("suite.toml", "again")
+    found = {result["method"]["name"]: [result["id"], numbers(result)] for result in results_in("again")}
+    assert json.loads(json.dumps(found)) == json.loads(Path("numbers.json").read_text())
+
+
+def test_calls_with_released_names_of_arguments_work(released_project):
+    from acmap.benchmarks.runner import run
+    from acmap.benchmarks.workshop import Workshop
+    from acmap.datasets.decoding import open_image
+
+    plan = plan_of("suite.toml")
+    setup = plan.items[0].setups[0]
+    result = run(setup, workshop=Workshop(plan.resources), checkpoint=None, on_task=lambda _: None)
+    assert numbers(result.model_dump()) == numbers_in("out")[result.id]
+    with open_image(path=V1 / "picture.png") as picture:
+        assert picture.format == "PNG"
+
+
+def test_the_first_releases_network_loads_runs_and_exports_an_adapter():
+    from acmap.methods.network import Network, Stem
+
+    engine, pixels = make_engine(), torch.randint(256, (3, 3, 16, 16), dtype=torch.uint8)
+    adapter = engine.initial_adapter(Recipe(rank=4), 0)
+    adapter = adapter.with_vector(adapter.vector + 0.1)
+    network = Network(vit := make_vit(), adapter.form)
+    network.load(adapter)
+    network.export(Path("adapter"))
+    expected = engine.encode(pixels, [adapter])[:, 0]
+    torch.testing.assert_close(network(Stem(vit, pixels / 255)), expected)
+    torch.testing.assert_close(PeftModel.from_pretrained(make_vit(), "adapter").eval()(pixels / 255), expected)
 
 
 def test_a_released_output_folder_counts_as_finished(released_project):

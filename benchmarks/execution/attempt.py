@@ -60,7 +60,7 @@ def attempt(
     try:
         note(before.tasks_done if before else 0)
         folder.sweep_up(item)
-        session.fresh_since = item.run.planned_at * item.forced
+        session.fresh_since = item.run.planned_at if item.forced else 0.0
         result = compute(item, session, folder.checkpoint_path(item), note)
         note(item.setups[0].tasks)
         session.cache.give_way_to(partial(write_stored, folder.result_path(item), result))

@@ -14,7 +14,7 @@ class Cancelled(KeyboardInterrupt):
 
 
 @contextmanager
-def heeding(request: Path) -> Iterator[Callable[[], None]]:
+def cancellable(request: Path) -> Iterator[Callable[[], None]]:
     """Raises `Cancelled` once the file is there: at once in the main thread, elsewhere when the function is called."""
 
     def look(*_: object) -> None:

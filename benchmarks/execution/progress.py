@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
-from acmap.benchmarks.execution.status import UNKNOWN, Standing, job_states, standings
+from acmap.benchmarks.execution.status import UNKNOWN, RunStatus, job_states, statuses
 from acmap.benchmarks.jobs import Job
 from acmap.benchmarks.output import Folder
 from acmap.support.terminal import log, progress_bars
@@ -15,7 +15,7 @@ from acmap.support.terminal import log, progress_bars
 def following(folder: Folder, jobs: list[Job], every_seconds: float) -> Iterator[Callable[[], bool]]:
     """Yields a function to call often. It returns whether any of the jobs may still be at work."""
     weights = {item.id: item.weight for job in jobs for item in job.items}
-    settled: dict[str, Standing] = {}
+    settled: dict[str, RunStatus] = {}
     started, looked, alive = time.monotonic(), -every_seconds, True
 
     def look() -> None:
@@ -23,7 +23,7 @@ def following(folder: Folder, jobs: list[Job], every_seconds: float) -> Iterator
         states = job_states(folder, jobs)
         alive = any(state.alive for state in states.values())
         open_jobs = [job.model_copy(update={"items": [i for i in job.items if i.id not in settled]}) for job in jobs]
-        current = standings(folder, open_jobs, states)
+        current = statuses(folder, open_jobs, states)
         share = sum(weights[each.item.id] * each.share_done for each in (*settled.values(), *current))
         share /= sum(weights.values())
         for each in current:

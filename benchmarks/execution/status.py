@@ -17,7 +17,7 @@ _BY_PRECEDENCE: tuple[State, ...] = ("done", "running", "failed", "waiting", "un
 
 
 @dataclass(frozen=True)
-class Standing:
+class RunStatus:
     item: Item
     state: State
     detail: str = ""
@@ -26,14 +26,15 @@ class Standing:
     error: BaseException | None = None  # of a run in this process
 
     def __str__(self) -> str:
-        detail, log = f": {self.detail}" * bool(self.detail), f" (log: {self.log})" * bool(self.log)
+        detail = f": {self.detail}" if self.detail else ""
+        log = f" (log: {self.log})" if self.log else ""
         return f"{self.state:<8} {self.item.title}{detail}{log}"
 
 
 @dataclass
 class Outcome:
     jobs: list[Job] = field(default_factory=list)  # those that this sweep started
-    unfinished: list[Standing] = field(default_factory=list)
+    unfinished: list[RunStatus] = field(default_factory=list)
 
     def spent_passes(self, folder: Folder, *, analyses: bool) -> int:
         notes = [(job, folder.progress(i)) for job in self.jobs for i in job.items if (i.kind != "run") == analyses]
@@ -59,42 +60,44 @@ def job_states(folder: Folder, jobs: list[Job]) -> dict[str, Queued]:
     return {job.id: state(job) for job in jobs}
 
 
-def standings(folder: Folder, jobs: list[Job], states: dict[str, Queued] | None = None) -> list[Standing]:
+def statuses(folder: Folder, jobs: list[Job], states: dict[str, Queued] | None = None) -> list[RunStatus]:
     # The queue is read before the files: a job that ends in between has left its results.
     states = job_states(folder, jobs) if states is None else states
-    best: dict[str, Standing] = {}
+    best: dict[str, RunStatus] = {}
     for job in jobs:
         for item in job.items:
-            found = _standing(folder, job, states[job.id], item)
+            found = _status(folder, job, states[job.id], item)
             best[item.id] = min(best.get(item.id, found), found, key=lambda each: _BY_PRECEDENCE.index(each.state))
     return list(best.values())
 
 
-def current_standings(folder: Folder) -> list[Standing]:
+def current_statuses(folder: Folder) -> list[RunStatus]:
     """All of the folder's, less the failures that a later run has made good."""
-    planned = standings(folder, folder.jobs())
+    planned = statuses(folder, folder.jobs())
     stale = folder.superseded(each.item for each in planned if each.state in ("failed", "lost"))
     return [each for each in planned if each.item.id not in stale]
 
 
-def _standing(folder: Folder, job: Job, queued: Queued, item: Item) -> Standing:
+def _status(folder: Folder, job: Job, queued: Queued, item: Item) -> RunStatus:
     progress = folder.progress(item)
     if folder.is_finished(item):
-        return Standing(item, "done", share_done=1)
+        return RunStatus(item, "done", share_done=1)
     tasks, done = item.setups[0].tasks, progress.tasks_done if progress else 0
     own = progress.state if progress and progress.job == job.id else None
     if progress and own == "failed" and queued.state != "PENDING":  # A requeued job tries it again.
-        return Standing(item, "failed", progress.cause, folder.log_path(item), 1)
+        return RunStatus(item, "failed", progress.cause, folder.log_path(item), 1)
     if queued == UNKNOWN:
-        return Standing(item, "unknown", queued.reason, share_done=done / tasks)
+        return RunStatus(item, "unknown", queued.reason, share_done=done / tasks)
     if not queued.alive:
         ending = "its job is gone" if queued == _GONE else f"its job ended as {queued.state}"
         output = folder.logs / "slurm" / f"{job.slurm_id}_0_log.err"
-        return Standing(item, "lost", f"{ending}; {done} of {tasks} tasks kept", output if output.exists() else None, 1)
+        return RunStatus(
+            item, "lost", f"{ending}; {done} of {tasks} tasks kept", output if output.exists() else None, 1
+        )
     if own == "running" and queued.state == "RUNNING":
         detail = f"task {min(done + 1, tasks)} of {tasks}" if item.kind == "run" else ""
-        return Standing(item, "running", detail, share_done=done / tasks)
-    return Standing(item, "waiting", "" if queued.reason == "None" else queued.reason, share_done=done / tasks)
+        return RunStatus(item, "running", detail, share_done=done / tasks)
+    return RunStatus(item, "waiting", "" if queued.reason == "None" else queued.reason, share_done=done / tasks)
 
 
 def cancel(folder: Folder) -> int:

@@ -16,7 +16,7 @@ from acmap.support.terminal import log
 
 START_ANOTHER = 75  # the exit status of a worker that has recorded a failure and no longer trusts itself
 BAD_DEVICE = 76  # of one whose device cannot work; it has noted why in its item's progress
-COMPANY = "ACMAP_COMPANY"  # tells a worker how many there are on its device, and on the machine
+WORKER_COUNTS = "ACMAP_COMPANY"  # tells a worker how many there are on its device, and on the machine
 _POLL_SECONDS = 0.1
 
 
@@ -36,12 +36,14 @@ def supervise(
         if (progress := folder.progress(item)) and progress.state == "failed":
             folder.progress_path(item).unlink(missing_ok=True)
     seats = seats[: len(items)]
-    usable = _Crew(folder, jobs, seats).work(on_tick)
+    usable = _WorkerPool(folder, jobs, seats).work(on_tick)
     if len(set(seats)) < len(seats) and any(item.kind == "timing" for item in items):
-        _Crew(folder, jobs, usable[:1]).work(on_tick)  # Workers that share a device leave the timings to one alone.
+        _WorkerPool(folder, jobs, usable[:1]).work(
+            on_tick
+        )  # Workers that share a device leave the timings to one alone.
 
 
-class _Crew:
+class _WorkerPool:
     def __init__(self, folder: Folder, jobs: list[Job], seats: Sequence[Seat]) -> None:
         self._folder, self._jobs, self._seats = folder, jobs, dict(enumerate(seats))
         self._workers: dict[int, subprocess.Popen[bytes]] = {}
@@ -70,18 +72,24 @@ class _Crew:
         # -P, because a `datasets` folder in the working directory would shadow Hugging Face's.
         command = [sys.executable, "-P", "-m", "acmap.benchmarks.execution.worker", str(self._folder.path), seat.device]
         command += ["" if seat.loaders is None else str(seat.loaders), *(job.id for job in self._jobs)]
-        environment = {**considerate_environment(), COMPANY: f"{seats.count(seat)} {len(seats)}"}
+        environment = {**considerate_environment(), WORKER_COUNTS: f"{seats.count(seat)} {len(seats)}"}
         self._workers[number] = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=2, env=environment, process_group=0
         )
 
     def _ended(self, number: int) -> None:
-        _stop(worker := self._workers.pop(number))
+        worker = self._workers.pop(number)
+        _stop(worker)
         left = self._left_running(worker)
         if worker.returncode == BAD_DEVICE:
             self._retire(self._seats[number], left[1].cause if left else "The device does not work.")
-        elif worker.returncode == START_ANOTHER or (left and self._folder.fail(*left, *[_cause(worker)] * 2)):
-            self._start(number)  # With the failure on record, a new worker gets further.
+            return
+        is_on_record = worker.returncode == START_ANOTHER
+        if left and not is_on_record:
+            item, progress = left
+            is_on_record = self._folder.fail(item, progress, _cause(worker), details=_cause(worker))
+        if is_on_record:
+            self._start(number)  # A new worker passes over the failed item.
         elif worker.returncode:
             log.warning("%s.", _cause(worker))
 
@@ -117,6 +125,6 @@ def _stop(worker: subprocess.Popen[bytes]) -> None:
 
 def _cause(worker: subprocess.Popen[bytes]) -> str:
     with suppress(ValueError):
-        hint = ", which often means too little memory" * (worker.returncode == -signal.SIGKILL)
+        hint = ", which often means too little memory" if worker.returncode == -signal.SIGKILL else ""
         return f"The worker was killed by {signal.Signals(-worker.returncode).name}{hint}"
     return f"The worker ended with status {worker.returncode}"

@@ -11,11 +11,11 @@ from typing import Any
 import torch
 
 from acmap.benchmarks.execution.attempt import attempt
-from acmap.benchmarks.execution.cancelling import heeding
+from acmap.benchmarks.execution.cancelling import cancellable
 from acmap.benchmarks.execution.progress import following
 from acmap.benchmarks.execution.slurm.cluster import Cluster
 from acmap.benchmarks.execution.slurm.squeue import Queued, SlurmError
-from acmap.benchmarks.execution.status import UNKNOWN, Outcome, Standing, job_states, standings
+from acmap.benchmarks.execution.status import UNKNOWN, Outcome, RunStatus, job_states, statuses
 from acmap.benchmarks.execution.supervisor import Seat, supervise
 from acmap.benchmarks.jobs import Item, Job
 from acmap.benchmarks.output import Folder, read_all
@@ -34,7 +34,7 @@ from acmap.support.terminal import log, progress_bars
 _LOCAL_POLL_SECONDS, _SLURM_POLL_SECONDS = 1, 5
 
 
-def run_here(plan: Plan, folder: Folder) -> Result | Standing:
+def run_here(plan: Plan, folder: Folder) -> Result | RunStatus:
     """A plan of one run, in this process."""
     [item] = plan.items
     failures = sweep_in_this_process(plan, folder, relabel=False).unfinished
@@ -45,12 +45,13 @@ def sweep_in_this_process(plan: Plan, folder: Folder, *, relabel: bool = True) -
     if not (todo := _unfinished(plan, folder, relabel=relabel)):
         return Outcome()
     session, failures = Session(plan.resources, plan.inputs.datasets), []
-    for setup in {(s.run.backbone.name, s.method_source): s for item in todo[::-1] for s in item.setups}.values():
-        # A bad backbone or device is the user's mistake, not a failed run.
+    # Last to first, so that the first run's engine stays loaded.
+    pairings = {(each.run.backbone.name, each.method_source): each for item in reversed(todo) for each in item.setups}
+    for setup in pairings.values():  # A bad backbone or device is the user's mistake, not a failed run.
         require_suitable(find_method(setup.method_source).kind, has_blocks=session.engine(setup).has_blocks)
     with _new_sweep(folder) as sweep:
         jobs = _record_local(plan, todo, folder, sweep)
-        with heeding(folder.cancel_path(sweep)) as look:
+        with cancellable(folder.cancel_path(sweep)) as look:
             for job in jobs:
                 failures += [failure for item in job.items if (failure := _do_here(folder, job, item, session, look))]
     if not failures:
@@ -59,7 +60,7 @@ def sweep_in_this_process(plan: Plan, folder: Folder, *, relabel: bool = True) -
     return Outcome(jobs, failures)
 
 
-def _do_here(folder: Folder, job: Job, item: Item, session: Session, look: Callable[[], None]) -> Standing | None:
+def _do_here(folder: Folder, job: Job, item: Item, session: Session, look: Callable[[], None]) -> RunStatus | None:
     errors: list[BaseException] = []
 
     def on_task(done: int) -> None:
@@ -69,7 +70,7 @@ def _do_here(folder: Folder, job: Job, item: Item, session: Session, look: Calla
     with folder.lock(item.id), progress_bars() as bars:
         bar = bars.add_task(item.title, total=item.setups[0].tasks)
         attempt(folder, job.id, item, session, on_task, errors.append)
-    return Standing(item, "failed", describe(errors[0]), folder.log_path(item), error=errors[0]) if errors else None
+    return RunStatus(item, "failed", describe(errors[0]), folder.log_path(item), error=errors[0]) if errors else None
 
 
 def sweep_locally(plan: Plan, folder: Folder) -> Outcome:
@@ -84,7 +85,7 @@ def sweep_locally(plan: Plan, folder: Folder) -> Outcome:
         log.info("Starting %d run(s) and analyses on %s.", len(todo), ", ".join(seat.device for seat in seats))
         with following(folder, jobs, _LOCAL_POLL_SECONDS) as tick:
             supervise(folder, jobs, seats, tick)
-    return Outcome(jobs, [each for each in standings(folder, jobs) if each.state != "done"])
+    return Outcome(jobs, [each for each in statuses(folder, jobs) if each.state != "done"])
 
 
 def sweep_on_slurm(plan: Plan, folder: Folder, cluster: Cluster, *, wait: bool, report: bool) -> Outcome:
@@ -102,7 +103,7 @@ def sweep_on_slurm(plan: Plan, folder: Folder, cluster: Cluster, *, wait: bool, 
         if UNKNOWN in states.values():
             raise SlurmError("Cannot tell what is queued already, so nothing was submitted. Try again later.")
         alive = [job for job in earlier if states[job.id].alive and not folder.cancel_path(job.sweep).exists()]
-        taken = {each.item.id for each in standings(folder, alive, states) if each.state not in ("failed", "done")}
+        taken = {each.item.id for each in statuses(folder, alive, states) if each.state not in ("failed", "done")}
         room = submit.room_in_queue(cluster, report=report) if wanted - taken else None
         jobs = _record(plan, [item for item in todo if item.id not in taken], folder, sweep, earlier, states)
         if taken & wanted:
@@ -117,7 +118,7 @@ def sweep_on_slurm(plan: Plan, folder: Folder, cluster: Cluster, *, wait: bool, 
         with following(folder, watched, _SLURM_POLL_SECONDS) as still_at_work:
             while still_at_work():
                 time.sleep(0.5)
-    return Outcome(jobs, [each for each in standings(folder, watched) if each.state != "done"])
+    return Outcome(jobs, [each for each in statuses(folder, watched) if each.state != "done"])
 
 
 def _is_at_hand_only(plan: Plan) -> bool:
@@ -168,7 +169,7 @@ def _bring_up_to_date(plan: Plan, folder: Folder, *, relabel: bool) -> None:
 
 
 def _prepare(plan: Plan, todo: list[Item]) -> None:
-    """Find out now, and not on a node, whether the backbones load; and weigh the items for the progress bar."""
+    """Find out now, and not on a node, whether the backbones load."""
     from acmap.engine.backbone.build import build_backbone, is_plain_vit  # timm and peft take seconds to import.
 
     weights = {each.name: each for each in plan.inputs.backbones.values()}
@@ -180,6 +181,11 @@ def _prepare(plan: Plan, todo: list[Item]) -> None:
         has_blocks = is_plain_vit(build_backbone(weights[name], size))
         for source in sorted(methods):
             require_suitable(find_method(source).kind, has_blocks=has_blocks)
+    _weigh(plan)
+
+
+def _weigh(plan: Plan) -> None:
+    """Each item's share of the work, for the progress bar."""
     images = {dataset.fingerprint: dataset.counts[1] for dataset in plan.inputs.datasets.values()}
     for group in plan.groups:
         seen = set()
@@ -226,5 +232,8 @@ def _record(
     for job in earlier:
         if not states[job.id].alive:
             job.items = [i for i in job.items if not (i.id in chosen or i.title in titles or folder.is_finished(i))]
-            folder.save(job) if job.items else folder.job_path(job.id).unlink(missing_ok=True)
+            if job.items:
+                folder.save(job)
+            else:
+                folder.job_path(job.id).unlink(missing_ok=True)
     return jobs

@@ -14,7 +14,7 @@ from filelock import Timeout
 
 from acmap.benchmarks.execution.attempt import attempt as attempt
 from acmap.benchmarks.execution.attempt import compute as compute
-from acmap.benchmarks.execution.supervisor import BAD_DEVICE, COMPANY, START_ANOTHER
+from acmap.benchmarks.execution.supervisor import BAD_DEVICE, START_ANOTHER, WORKER_COUNTS
 from acmap.benchmarks.jobs import Job, Resources
 from acmap.benchmarks.output import Folder
 from acmap.benchmarks.session import Session
@@ -74,7 +74,7 @@ def main(out: str, device: str, loaders: str, *job_ids: str) -> None:
     show_messages()
     # A saturated softmax leaves gradients below 1e-38, on which Intel CPUs are four times slower. Threads inherit this.
     torch.set_flush_denormal(True)
-    folder, (sharing, workers) = Folder(Path(out)), map(int, os.environ.get(COMPANY, "1 1").split())
+    folder, (sharing, workers) = Folder(Path(out)), map(int, os.environ.get(WORKER_COUNTS, "1 1").split())
     jobs = [read_stored(Job, folder.job_path(job_id)) for job_id in job_ids]
     session = Session(_take_share(jobs[0].resources, device, loaders, workers), sharing=sharing)
     for job in jobs:  # Whole jobs first, whose items share work.

@@ -13,7 +13,7 @@ from acmap.datasets.readers.reading import Reading
 from acmap.datasets.readers.table_files import TABLE_SUFFIXES
 from acmap.datasets.readers.table_layouts import from_named_tables, from_plain_tables
 from acmap.datasets.readers.walking import entries
-from acmap.datasets.unread import refuse_unread_format
+from acmap.datasets.unsupported import refuse_unsupported_format
 from acmap.support.errors import UserError, bullet_list
 from acmap.support.names import composed, some_of, unknown
 
@@ -45,28 +45,34 @@ def arrange(folder: Path, reading: Reading, *, to_benchmark: bool) -> Layout:
 
 def _unaided(folder: Path, lists: list[Path], reading: Reading, *, to_benchmark: bool) -> Layout:
     """Class folders stand, unless they are plainly wrong or a table gives the split that they lack."""
-    by_folders, doubt = read_folders(folder, to_benchmark=to_benchmark)
-    is_sound = not (doubt and doubt.is_plain)
+    by_folders, problem = read_folders(folder, to_benchmark=to_benchmark)
+    folders_are_wrong = problem is not None and problem.is_plain
     wants_table = bool(reading.label_column or reading.split_column or reading.domain_column)
-    problems: list[str] = []
-    if wants_table or not is_sound or by_folders.test is None:
-        files = [file for file in lists if file.suffix.casefold() in TABLE_SUFFIXES]
-        base = by_folders if is_sound and len(by_folders.train) > 1 and not wants_table else None
-        files = _outside_classes(files, base) if base else files
-        if files and (layout := from_plain_tables(folder, files, reading, base, problems)):
-            return layout
-    if doubt and not is_sound:
+    table_problems: list[str] = []
+    if wants_table or folders_are_wrong or by_folders.test is None:
+        tables = [file for file in lists if file.suffix.casefold() in TABLE_SUFFIXES]
+        classes = None  # With them, a table need only give the split.
+        if len(by_folders.train) > 1 and not (folders_are_wrong or wants_table):
+            classes, tables = by_folders, _outside_classes(tables, by_folders)
+        if tables and (by_tables := from_plain_tables(folder, tables, reading, classes, table_problems)):
+            return by_tables
+    if problem and folders_are_wrong:
         if not by_folders.train:
-            refuse_unread_format(folder)
-        unused = some_of([composed(str(file.relative_to(folder))) for file in lists])
-        formats = "Tables are read as CSV, TSV, JSON Lines, Parquet or lines of `path label`."
-        hint = f"\nNot read as labels: {unused}.{bullet_list(problems[:6])}\n{formats}" if lists else ""
-        raise UserError(f"{folder}: {doubt.message}{hint}")
-    if doubt:
-        by_folders.notes.append(doubt.message)
+            refuse_unsupported_format(folder)
+        raise UserError(f"{folder}: {problem.message}{_about_unread_lists(folder, lists, table_problems)}")
+    if problem:
+        by_folders.notes.append(problem.message)
     if wants_table:
-        by_folders.notes.append(f"No table has the column that was asked for.{bullet_list(problems[:6])}")
+        by_folders.notes.append(f"No table has the column that was asked for.{bullet_list(table_problems[:6])}")
     return by_folders
+
+
+def _about_unread_lists(folder: Path, lists: list[Path], problems: list[str]) -> str:
+    if not lists:
+        return ""
+    unused = some_of([composed(str(file.relative_to(folder))) for file in lists])
+    formats = "Tables are read as CSV, TSV, JSON Lines, Parquet or lines of `path label`."
+    return f"\nNot read as labels: {unused}.{bullet_list(problems[:6])}\n{formats}"
 
 
 def _check_domains(layout: Layout, reading: Reading) -> None:

@@ -91,7 +91,8 @@ def split_marks(table: str, columns: list[Column], reading: Reading) -> tuple[li
             raise _unclear(table, column)
     if len({tuple(map(names.split_named, column.cells)) for column in named}) > 1:
         raise _question(f"{table} has several splits", ({"split_column": column.name} for column in named))
-    marks = named[0].cells if named else ["train"] * len(flags[0].cells) if flags else []
+    unmarked = ["train"] * len(flags[0].cells) if flags else []
+    marks = named[0].cells if named else unmarked
     return _with_flags(marks, flags), [*named[:1], *flags]
 
 

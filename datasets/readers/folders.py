@@ -66,7 +66,7 @@ class Survey:
         trained = {sample.digest: sample for samples in train for sample in samples}
         if copies := [(sample, trained[sample.digest]) for each in test for sample in each if sample.digest in trained]:
             pairs = [f"{self.names[copy]} = {self.names[original]}" for copy, original in copies[:_MOST_NAMED]]
-            kind = f"{'held-out ' * (self.test is None)}{scored}"
+            kind = f"held-out {scored}" if self.test is None else scored
             notes.append(f"{len(copies)} {kind} image(s) are byte copies of training images:{bullet_list(pairs)}")
         return Dataset(name, classes, train, test, notes=tuple(notes), read_as=read_as, domain_of=self.domain_of)
 

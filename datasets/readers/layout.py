@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from acmap.datasets.readers.arrangement import ByClass, Layout, in_order, match_names
-from acmap.datasets.readers.doubts import Doubt, find_doubt
+from acmap.datasets.readers.layout_checks import LayoutProblem, find_layout_problem
 from acmap.datasets.readers.patterns import read_by_layout
 from acmap.datasets.readers.walking import entries, has_images, is_image, subfolders, walk_images
 from acmap.support.errors import UserError
@@ -17,13 +17,13 @@ UNUSED_FOLDERS = "Not used, being beside "
 
 
 def read_layout(folder: Path) -> Layout:
-    layout, doubt = read_folders(folder, to_benchmark=False)
-    if doubt and doubt.is_plain:
-        raise UserError(f"{folder}: {doubt.message}")
+    layout, problem = read_folders(folder, to_benchmark=False)
+    if problem and problem.is_plain:
+        raise UserError(f"{folder}: {problem.message}")
     return layout
 
 
-def read_folders(folder: Path, *, to_benchmark: bool) -> tuple[Layout, Doubt | None]:
+def read_folders(folder: Path, *, to_benchmark: bool) -> tuple[Layout, LayoutProblem | None]:
     root = _unwrap(folder)
     layout = Layout(folder)
     train, partners = _split_folders(root)
@@ -44,8 +44,8 @@ def read_folders(folder: Path, *, to_benchmark: bool) -> tuple[Layout, Doubt | N
     only_splits = len(filled) > 1 and {name.casefold() for name in filled} <= {"train", "training", *_TEST_NAMES}
     if only_splits or not filled:
         expected = "Expected train/CLASS/*.jpg and test/CLASS/*.jpg, just CLASS/*.jpg, a table of labels, or a layout."
-        return Layout(folder), Doubt(f"It holds no class folders with images. {expected}", True)
-    return layout, find_doubt(layout, place, pattern, to_benchmark=to_benchmark)
+        return Layout(folder), LayoutProblem(f"It holds no class folders with images. {expected}", True)
+    return layout, find_layout_problem(layout, place, pattern, to_benchmark=to_benchmark)
 
 
 def _levels_above_classes(folder: Path, root: Path, places: list[Path]) -> str:

@@ -57,7 +57,7 @@ def read_pattern(folder: Path, layout: str) -> Layout:
             entries.append((mark, match["label"], file))
     if not entries:
         example = f" Its images are like {composed(str(files[0].relative_to(folder)))}." if files else ""
-        splits = " A {split} is a name with train, val or test in it." * bool(matches)
+        splits = " A {split} is a name with train, val or test in it." if matches else ""
         raise UserError(f"The layout {layout!r} fits no image in {folder}.{example}{splits}")
     found = Layout.of(folder, entries, [])
     found.read_as = read_by_layout(layout)

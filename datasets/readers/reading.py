@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from acmap.datasets.readers.patterns import compile_layout
-from acmap.support.documents import Added, Typed
+from acmap.support.documents import Typed
 from acmap.support.names import show_value
 
 
@@ -33,18 +33,18 @@ class Reading(Typed):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     skip_bad_images: bool = False
-    from_copy: Annotated[str | None, Added()] = None  # where a built-in dataset is read from
-    layout: Annotated[str | None, Added()] = None
-    labels: Annotated[Texts | None, Added()] = None
-    label_column: Annotated[str | None, Added()] = None
-    split_column: Annotated[str | None, Added()] = None
-    test_values: Annotated[Texts | None, Added()] = None  # in that column
-    val_values: Annotated[Texts | None, Added()] = None
-    domain_column: Annotated[str | None, Added()] = None
-    test_domains: Annotated[Texts | None, Added()] = None  # that are never trained on
-    test_share: Annotated[float, Added(was=0.2)] = Field(0.2, gt=0, lt=1)  # where the data has no split
-    evaluate_on: Annotated[Literal["test", "val"], Added(was="test")] = "test"
-    val_share: Annotated[float, Added(was=0.2)] = Field(0.2, gt=0, lt=1)
+    from_copy: str | None = None  # where a built-in dataset is read from
+    layout: str | None = None
+    labels: Texts | None = None
+    label_column: str | None = None
+    split_column: str | None = None
+    test_values: Texts | None = None  # in that column
+    val_values: Texts | None = None
+    domain_column: str | None = None
+    test_domains: Texts | None = None  # that are never trained on
+    test_share: float = Field(0.2, gt=0, lt=1)  # where the data has no split
+    evaluate_on: Literal["test", "val"] = "test"
+    val_share: float = Field(0.2, gt=0, lt=1)
 
     @field_validator("layout")
     @classmethod

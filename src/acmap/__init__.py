@@ -7,8 +7,8 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from acmap.released.names import MovedNames
 from acmap.support import process as _process  # noqa: F401 (it notes when acmap was first imported)
-from acmap.support.moved import MovedNames
 
 if TYPE_CHECKING:
     from acmap.api import load_results as load_results

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from acmap.benchmarks.execution.slurm.cluster import DEFAULT_FILE, Cluster, load_cluster
 from acmap.benchmarks.execution.slurm.squeue import NO_CONTROLLER, controller_answers
-from acmap.benchmarks.execution.status import Standing
+from acmap.benchmarks.execution.status import RunStatus
 from acmap.benchmarks.output import Folder
 from acmap.benchmarks.results import Result
 from acmap.benchmarks.suite import Suite, build_suite, load_suite, narrow, suite_path
@@ -45,7 +45,7 @@ def run(
     force: bool = False,
     data_dir: Place | None = None,
     cache_dir: Place | None = None,
-    on_failure: Callable[[Standing], None] | None = None,
+    on_failure: Callable[[RunStatus], None] | None = None,
 ) -> Result:
     """Run one method in this process, unless its result is in `out` (by default out/run) already.
 
@@ -130,7 +130,8 @@ def load_results(*folders: Place, all_versions: bool = False) -> Results:
 
 def read_cluster(file: Place | None = None, flags: Settings = None) -> Cluster:
     if file is None and DEFAULT_FILE.exists():
-        log.info("Using the cluster file %s", file := DEFAULT_FILE.absolute())
+        file = DEFAULT_FILE.absolute()
+        log.info("Using the cluster file %s", file)
     return load_cluster(anchored(file) if file else None, dict(flags or {}))
 
 
@@ -139,7 +140,8 @@ def read_request(suite: AnySuite, out: Place | None, cluster: AnyCluster) -> tup
     if isinstance(suite, Mapping):
         suite = build_suite(_plain(suite), "Bad suite")
     elif not isinstance(suite, Suite):
-        name, suite = (path := suite_path(str(suite))).stem, load_suite(path)
+        path = suite_path(str(suite))
+        name, suite = path.stem, load_suite(path)
     folder = Folder(Path(out or Path("out") / name))
     if cluster is None or cluster == "local":
         return suite, folder, None
@@ -148,11 +150,9 @@ def read_request(suite: AnySuite, out: Place | None, cluster: AnyCluster) -> tup
     check_folder(folder)
     if isinstance(cluster, Mapping):
         return suite, folder, read_cluster(flags=cluster)
-    return (
-        suite,
-        folder,
-        cluster if isinstance(cluster, Cluster) else read_cluster(None if cluster == "slurm" else cluster),
-    )
+    if not isinstance(cluster, Cluster):
+        cluster = read_cluster(None if cluster == "slurm" else cluster)
+    return suite, folder, cluster
 
 
 def _plain(value: Any) -> Any:

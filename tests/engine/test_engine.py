@@ -191,14 +191,16 @@ def test_more_than_eight_kinds_of_pass_are_all_compiled(tasks, monkeypatch):
 def test_a_faster_path_agrees_with_fp32_on_the_cpu(tasks, monkeypatch, name, precision, path):
     """The error is held against what training changed, so a lost adapter or prompt cannot pass."""
     options = {"dropout": 0, "lr": 0.3 if name in ("acmap", "ranpac") else 0.01, "align_epochs": 0}
-    expected, idle = (
-        trained(name, tasks[:2], **options | more).score(tasks[0].test.images) for more in ({}, {"lr": 1e-9})
-    )
+    plain = make_engine(kernels="plain")
+    expected = trained(name, tasks[:2], engine=plain, **options).score(tasks[0].test.images)
+    idle = trained(name, tasks[:2], engine=plain, **options | {"lr": 1e-9}).score(tasks[0].test.images)
     monkeypatch.setattr(devices, "has_bf16", lambda _: True)
-    machine = {} if path == "emulated" else {"device": "cuda", "compile": path == "compiled", "workers": 2}
+    on_cpu = {"kernels": "packed" if precision == "fp32" else "plain"}  # Not every CPU can pack bf16.
+    machine = on_cpu if path == "emulated" else {"device": "cuda", "compile": path == "compiled", "workers": 2}
     engine = make_engine(
         encoding=Encoding(image_size=16, crop_ratio=1, normalize=False, precision=precision), **machine
     )
+    assert (engine.device, engine.kernels, engine.precision) != (plain.device, plain.kernels, plain.precision)
     found = trained(name, tasks[:2], engine=engine, **options).score(tasks[0].test.images).cpu()
     assert (found - expected).norm() < (0.01 if precision == "fp32" else 0.3) * (idle - expected).norm()
 

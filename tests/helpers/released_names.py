@@ -31,10 +31,11 @@ def parameters(value):
 def breaks(value, released):
     """Whether the shortest or the longest call of the release, by position or by name, no longer fits."""
     named = [each for each in released if each not in ("*", "**")]
+    renamed = getattr(value, "renamed_arguments", {})
     for given in (named, [each for each in named if not each.endswith("=")]):
         by_position = [each for each in given if not each.startswith("*")]
         for split in (len(by_position), by_position[:1] in (["self"], ["cls"])):
-            names = [each.strip("*=") for each in given]
+            names = [renamed.get(each.strip("*="), each.strip("*=")) for each in given]
             try:
                 bound = inspect.signature(value).bind(*names[:split], **{name: name for name in names[split:]})
             except TypeError:

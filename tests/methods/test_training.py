@@ -123,7 +123,7 @@ class Count(Stateful):
         self.images = images
 
 
-class Growing(Method):
+class BackwardCompatible(Method):
     """Keeps modules and parts that `setup` did not make."""
 
     remembers = ("heads", "counts")
@@ -161,7 +161,7 @@ class LearnsFromTests(BUILT_IN["simplecil"]):
 
 
 def test_modules_and_parts_are_remembered():
-    assert check_method(Growing) is None
+    assert check_method(BackwardCompatible) is None
 
 
 @pytest.mark.parametrize(("kind", "complaint"), [(Hoarder, "keeps_images"), (LearnsFromTests, "learns from test")])

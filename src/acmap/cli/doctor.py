@@ -28,7 +28,9 @@ def doctor(
         from acmap.benchmarks.output import Folder
 
         arguments = [f"--set={key}={value}" for key, value in machine.model_dump(exclude_defaults=True).items()]
-        raise Exit(run_on_a_node(Folder(Path("out/doctor")), request, ["doctor", *arguments, *["--json"] * as_json]))
+        if as_json:
+            arguments.append("--json")
+        raise Exit(run_on_a_node(Folder(Path("out/doctor")), request, ["doctor", *arguments]))
     from acmap.benchmarks.doctor import diagnose
 
     diagnosis = diagnose(machine)

@@ -11,7 +11,7 @@ from acmap.support.errors import UserError
 from acmap.support.terminal import log, size_text
 
 if TYPE_CHECKING:
-    from acmap.benchmarks.execution.status import Standing
+    from acmap.benchmarks.execution.status import RunStatus
     from acmap.benchmarks.output import Folder
 
 OutFolder = Annotated[Path, Argument(metavar="DIR", help="The --out folder of a sweep.")]
@@ -19,12 +19,12 @@ OutFolder = Annotated[Path, Argument(metavar="DIR", help="The --out folder of a 
 
 def status(out: OutFolder, as_json: options.AsJson = False) -> None:
     """Show each run as waiting, running, done, failed or lost."""
-    from acmap.benchmarks.execution.status import current_standings
+    from acmap.benchmarks.execution.status import current_statuses
     from acmap.benchmarks.output import Folder, read_all
     from acmap.benchmarks.results import Result
 
     folder = Folder.existing(out)
-    planned = current_standings(folder)
+    planned = current_statuses(folder)
     results, problems = read_all(Result, folder.runs)
     rows = {result.id: _row(result.id, "run", result.title, "done") for result in results}
     for each in planned:
@@ -104,7 +104,7 @@ def build_and_show_report(folders: list["Folder"], out: Path, **how: Any) -> Non
     print(f"Report: {built.page}")
 
 
-def describe_standing(standing: "Standing") -> str:
+def describe_standing(standing: "RunStatus") -> str:
     return str(standing)
 
 

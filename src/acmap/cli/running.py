@@ -15,7 +15,7 @@ from acmap.cli.folders import build_and_show_report
 from acmap.support.terminal import console, log
 
 if TYPE_CHECKING:
-    from acmap.benchmarks.execution.status import Standing
+    from acmap.benchmarks.execution.status import RunStatus
     from acmap.reports.results import Results
 
 Force = Annotated[bool, Option("--force", help="Run again what is finished, with nothing from the cache.")]
@@ -41,13 +41,13 @@ def run(
     from acmap import api
     from acmap.benchmarks.output import Folder
 
-    def on_failure(standing: "Standing") -> None:
-        console.print(str(standing), style="red")
-        if debug and standing.error:
+    def on_failure(status: "RunStatus") -> None:
+        console.print(str(status), style="red")
+        if debug and status.error:
             import pdb
 
-            traceback.print_exception(standing.error)
-            pdb.post_mortem(standing.error.__traceback__)
+            traceback.print_exception(status.error)
+            pdb.post_mortem(status.error.__traceback__)
         raise Exit(1)
 
     if len(dataset) > 1:
@@ -123,7 +123,10 @@ def sweep(
     if dry_run:
         with redirect_stdout(sys.stderr):
             planned = api.dry_run(chosen, **asked)
-        options.print_json(asdict(planned)) if as_json else print(planned)
+        if as_json:
+            options.print_json(asdict(planned))
+        else:
+            print(planned)
         return
     with redirect_stdout(sys.stderr), interruptible(" SLURM jobs run on." if request else ""):
         results = api.sweep(chosen, wait=wait, report=bool(request) and not no_report, **asked)

@@ -1,4 +1,7 @@
-"""Finished units of work, kept within a bound in memory and another on disk. The disk's part always gives way."""
+"""Finished units of work, kept within a bound in memory and another on disk. The disk's part always gives way.
+
+It is not diskcache, because SQLite's locks are unreliable on the network disks that a cluster's jobs share.
+"""
 
 import shutil
 from collections import OrderedDict
@@ -9,10 +12,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from acmap.engine.cache_file import CacheFile
+from acmap.engine.cache_file import Cost as Cost
+from acmap.engine.cache_file import Unit as Unit
 from acmap.engine.cache_folder import cached_files, is_out_of_room, making_room, trim, unit_path
-from acmap.engine.shelf import Cost as Cost
-from acmap.engine.shelf import Shelf
-from acmap.engine.shelf import Unit as Unit
 from acmap.support.files import digest
 from acmap.support.tensor_files import DamagedFileError
 from acmap.support.terminal import log
@@ -26,7 +29,7 @@ class Cache:
         self._folder = folder if disk_bytes else None
         self._disk_bytes, self._memory_limit = disk_bytes, memory_bytes
         self._units: OrderedDict[tuple[str, str], Unit] = OrderedDict()
-        self._shelves = lru_cache(4096)(Shelf)
+        self._open_files = lru_cache(4096)(CacheFile)
         self._writes = True
         self._room = 0.0  # for writing before the folder is measured again
         self.salt = ""  # Files made under another are not read.
@@ -39,31 +42,31 @@ class Cache:
         """Work is charged at the time that it took, so each unit notes the machine that made it."""
         self._machine, self.salt, self.other_machines = machine, salt, set()
 
-    def get(self, kind: str, key: str, shelf: str | None = None) -> Unit | None:
-        """`shelf` names a file that the unit shares with others. With "", the unit stays in memory."""
-        unit = self._find(kind, key, shelf)
+    def get(self, kind: str, key: str, file_name: str | None = None) -> Unit | None:
+        """`file_name` names a file that the unit shares with others. With "", the unit stays in memory."""
+        unit = self._find(kind, key, file_name)
         if unit and unit.machine != self._machine:
             self.other_machines.add(unit.machine)
         return unit
 
-    def _find(self, kind: str, key: str, shelf: str | None) -> Unit | None:
+    def _find(self, kind: str, key: str, file_name: str | None) -> Unit | None:
         if unit := self._units.get((kind, key)):
             self._units.move_to_end((kind, key))
             return unit
-        if not self._folder or shelf == "":
+        if not self._folder or file_name == "":
             return None
         try:
-            unit = self._shelf(self._folder, kind, shelf or key).read(key)
+            unit = self._cache_file(self._folder, kind, file_name or key).read(key)
         except DamagedFileError as error:
             log.warning("%s; computing it again.", error)
         return self._hold(kind, key, unit) if unit else None
 
-    def put(self, kind: str, key: str, unit: Unit, shelf: str | None = None) -> None:
+    def put(self, kind: str, key: str, unit: Unit, file_name: str | None = None) -> None:
         unit = self._hold(kind, key, unit._replace(machine=self._machine))
-        if not (self._folder and self._writes) or shelf == "":
+        if not (self._folder and self._writes) or file_name == "":
             return
         try:
-            self._shelf(self._folder, kind, shelf or key).add(key, unit)
+            self._cache_file(self._folder, kind, file_name or key).add(key, unit)
             self._room -= unit.size + 200
             if self._room < 0:
                 self._trim(self._folder)
@@ -91,8 +94,8 @@ class Cache:
                     stack.enter_context(FileLock(self._folder / "locks" / f"{key}.lock"))
             yield
 
-    def _shelf(self, folder: Path, kind: str, name: str) -> Shelf:
-        return self._shelves(unit_path(folder, kind, digest(self.salt, name)))
+    def _cache_file(self, folder: Path, kind: str, name: str) -> CacheFile:
+        return self._open_files(unit_path(folder, kind, digest(self.salt, name)))
 
     def _trim(self, folder: Path) -> None:
         room = shutil.disk_usage(folder).free + sum(file.size for file in cached_files(folder))

@@ -1,10 +1,10 @@
 """The settings that the engine reads."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
 from pydantic import Field
 
-from acmap.support.documents import Added, Typed
+from acmap.support.documents import Typed
 
 MAX_SEED = 2**32 - 1
 DEFAULT_SEED = 1993
@@ -27,11 +27,11 @@ class Machine(Typed):
     device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:[0-9]+)?)$")
     workers: int | None = Field(None, ge=0, le=256)
     compile: bool | None = None
-    kernels: Annotated[Literal["auto", "packed", "plain"], Added(was="auto")] = "auto"
+    kernels: Literal["auto", "packed", "plain"] = "auto"
     cache_gb: float = Field(20, ge=0)
-    pixels_gb: Annotated[float | None, Added()] = Field(None, ge=0)
-    jobs_per_device: Annotated[int, Added(was=1)] = Field(1, ge=1, le=64)
-    tensorboard: Annotated[bool, Added(was=False)] = False
+    pixels_gb: float | None = Field(None, ge=0)
+    jobs_per_device: int = Field(1, ge=1, le=64)
+    tensorboard: bool = False
 
 
 class Schedule(Typed):

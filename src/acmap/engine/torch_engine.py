@@ -58,14 +58,11 @@ class Engine(Backend):
         self.vit = vit.to(self.device).eval().requires_grad_(False)
         self.notes = list(getattr(vit, "assumptions", []))
         self.has_blocks = is_plain_vit(vit)
-        self.width, self.depth = (
-            getattr(vit, "head_hidden_size", vit.num_features),
-            len(vit.blocks) if self.has_blocks else 1,
-        )
-        positioned = (
-            self.has_blocks and vit.cls_token is not None and vit.pos_embed is not None and not vit.no_embed_class
-        )
-        self.class_position = vit.pos_embed[0, 0] if positioned else torch.zeros(self.width, device=self.device)
+        self.width = getattr(vit, "head_hidden_size", vit.num_features)
+        self.depth = len(vit.blocks) if self.has_blocks else 1
+        self.class_position = torch.zeros(self.width, device=self.device)
+        if self.has_blocks and vit.cls_token is not None and vit.pos_embed is not None and not vit.no_embed_class:
+            self.class_position = vit.pos_embed[0, 0]
         tokens = vit.patch_embed.num_patches + 1 if self.has_blocks else (encoding.image_size // 16) ** 2 + 1
         self.framing = Framing(encoding.image_size, encoding.crop_ratio)
         self.batch_size = max(1, min(512, _BATCH_TOKENS[self.device.type] // tokens))
@@ -78,12 +75,11 @@ class Engine(Backend):
         can_pack = self.device.type == "cpu" and not self.compiled and self.has_blocks
         if machine.kernels == "packed" and not can_pack:
             raise UserError("kernels=packed is for a ViT on a CPU, without compiling.")
-        self.packed = (
-            can_pack and frozen.packing_pays(self.width, dtype)
-            if machine.kernels == "auto"
-            else machine.kernels == "packed"
-        )
-        self.kernels = "packed" if self.packed else "compiled" if self.compiled else "plain"
+        self.packed = machine.kernels == "packed"
+        if machine.kernels == "auto" and can_pack:
+            self.packed = frozen.packing_pays(self.width, dtype)
+        if self.packed or self.compiled:
+            self.kernels = "packed" if self.packed else "compiled"
         self._frozen = frozen.freeze(self.vit, dtype, pack=self.packed) if self.has_blocks else self.vit
         self._pretrained = pretrained_weights(self.vit, self._frozen)
         self._networks: dict[Form | None, Network] = {}
@@ -222,23 +218,29 @@ class Engine(Backend):
             yield
 
     def _finish(self, stem: Stem, how: Pass) -> Tensor:
+        """The blocks of a pass, from a stem that other adapters may share."""
         adapter, blocks = how.adapter, how.blocks or self.depth
         network = self._network(adapter.form if adapter else None)
         network.set_dropout(adapter.dropout if isinstance(adapter, TrainableAdapter) and adapter.training else 0)
-        lent = self._lent(network, adapter) if adapter else {}
+        weights = self._lent(network, adapter) if adapter else {}
         shares_first_block = blocks > 1 and not network.adapts_attention and 0 not in how.prefixes
-        h, x = stem.first_block() if shares_first_block else (None, stem.tokens)
-        run, streams = partial(self._call, network, lent), (x, h, dict(how.prefixes))
-        options = stem.prompts, how.read, blocks
+        after_attention, tokens = stem.first_block() if shares_first_block else (None, stem.tokens)
+        streams = (tokens, after_attention, dict(how.prefixes))
+        options = (stem.prompts, how.read, blocks)
         if self.compiled or self.device.type != "cpu":
-            # Cut off from what made them, or the rehearsal's backward pass would use up the real one's graph.
-            copies = tree_map_only(Tensor, lambda each: each.detach().requires_grad_(each.requires_grad), streams)
-            inputs = [each for each in tree_leaves(copies) if each is not None]
-            inputs += lent.values()
-            kind = network.dropout, how.read, blocks, tuple(how.prefixes), torch.is_grad_enabled()
-            self._warm_up.before(kind, partial(run, *copies, *options), inputs)
-            self.warm_up_seconds = self._warm_up.seconds
-        return run(*streams, *options)
+            kind = (network.dropout, how.read, blocks, tuple(how.prefixes), torch.is_grad_enabled())
+            self._rehearse(kind, network, weights, streams, options)
+        return self._call(network, weights, *streams, *options)
+
+    def _rehearse(self, kind: Any, network: Network, weights: dict[str, Tensor], streams: Any, options: Any) -> None:
+        """The first pass of each kind compiles and tunes kernels, which must be no method's cost."""
+        # Cut off from what made them, or the rehearsal's backward pass would use up the real one's graph.
+        copies = tree_map_only(Tensor, lambda each: each.detach().requires_grad_(each.requires_grad), streams)
+        inputs = [each for each in tree_leaves(copies) if each is not None]
+        self._warm_up.before(
+            kind, partial(self._call, network, weights, *copies, *options), [*inputs, *weights.values()]
+        )
+        self.warm_up_seconds = self._warm_up.seconds
 
     def _call(self, network: Network, lent: dict[str, Tensor], x: Tensor, h: Any, prefixes: Any, *rest: Any) -> Tensor:
         count = x.shape[0]  # len() would fix the batch size in an export.

@@ -134,13 +134,13 @@ class Workbench:
         """(class, adapter, width), over the task's training images. They are far smaller to keep than the features."""
         with self._meter.answering():
             keys = [_unit_key(self._engine.identity, task.key, adapter and adapter.key) for adapter in adapters]
-            shelf = self._shelf(task.images)
-            units = [self._cache.get("means", key, shelf) for key in keys]
+            file_name = self._cache_file(task.images)
+            units = [self._cache.get("means", key, file_name) for key in keys]
             missing = [position for position, unit in enumerate(units) if unit is None]
             encoded = self._feature_units(task.images, [adapters[position] for position in missing], keep=False)
             for position, (tensors, cost, _) in zip(missing, encoded, strict=True):
                 units[position] = unit = Unit({"means": task.means(tensors["features"])}, cost)
-                self._cache.put("means", keys[position], unit, shelf)
+                self._cache.put("means", keys[position], unit, file_name)
             return self._stacked("means", task.images, adapters, [unit for unit in units if unit])
 
     def encode(self, images: Inputs, learner: Learner, *, augmentation: Schedule | None = None) -> Tensor:
@@ -154,11 +154,11 @@ class Workbench:
             with self._uncached():
                 return work()
         with self._meter.answering():
-            key, shelf = digest(self._identity(learner), images.key), self._shelf(images)
-            if (unit := self._cache.get("features", key, shelf)) is None:
+            key, file_name = digest(self._identity(learner), images.key), self._cache_file(images)
+            if (unit := self._cache.get("features", key, file_name)) is None:
                 with self._meter.measuring() as cost:
                     unit = Unit({"features": work()}, cost())
-                self._cache.put("features", key, unit, shelf)
+                self._cache.put("features", key, unit, file_name)
             self._meter.charge(unit.cost, key)
             return unit.tensors["features"].clone()
 
@@ -228,8 +228,8 @@ class Workbench:
     def _feature_units(self, images: Images, adapters: Adapters, *, keep: bool = True) -> list[Unit]:
         """What the cache lacks is encoded in one go, which shares the decoding and the first block."""
         keys = [_unit_key(self._engine.identity, images.key, adapter and adapter.key) for adapter in adapters]
-        shelf = self._shelf(images)
-        units = {key: unit for key in keys if (unit := self._cache.get("features", key, shelf))}
+        file_name = self._cache_file(images)
+        units = {key: unit for key in keys if (unit := self._cache.get("features", key, file_name))}
         if missing := {key: adapter for key, adapter in zip(keys, adapters, strict=True) if key not in units}:
             with self._meter.measuring(len(images) * len(missing)) as cost:
                 features = self._engine.encode(images, list(missing.values()))
@@ -237,7 +237,7 @@ class Workbench:
             for key, part in zip(missing, features.unbind(1), strict=True):
                 units[key] = Unit({"features": part.contiguous()}, Cost(seconds / len(missing), len(images), peak))
                 if keep:
-                    self._cache.put("features", key, units[key], shelf)
+                    self._cache.put("features", key, units[key], file_name)
         return [units[key] for key in keys]
 
     def _stacked(self, kind: str, images: Images, adapters: Adapters, units: list[Unit]) -> Tensor:
@@ -246,7 +246,7 @@ class Workbench:
             self._meter.charge(unit.cost, _unit_key(self._engine.identity, images.key, adapter and adapter.values_key))
         return torch.stack([unit.tensors[kind] for unit in units], dim=1)
 
-    def _shelf(self, images: Images) -> str:
+    def _cache_file(self, images: Images) -> str:
         """All units of one set of images share a file, so that files grow with the tasks and not with their pairs."""
         return "" if images.is_excerpt else _unit_key(self._engine.identity, images.key)
 

@@ -16,7 +16,7 @@ from acmap.methods.base import Method
 from acmap.methods.catalogue import split_file_source
 from acmap.methods.paper import PAPER_BACKBONE
 from acmap.methods.registry import Registered, find_method, source_of
-from acmap.methods.settings import PROTOCOL, Dealer, Recipient
+from acmap.methods.settings import PROTOCOL, Recipient, SettingsRouter
 from acmap.model.description import FREE_SETTINGS, Description
 from acmap.support.documents import Typed, take, take_stored
 from acmap.support.errors import UserError
@@ -49,9 +49,9 @@ class Configuration:
         if self.method.kind.keeps_images:
             raise UserError(f"{self.method.title} keeps old images, which a model never does. It is for benchmarks.")
         recipient = Recipient(self.method)
-        dealer = Dealer([recipient], [Encoding, Machine, _Labels])
-        dealer.check(settings)
-        own, shared = dealer.deal(settings, recipient)
+        router = SettingsRouter([recipient], [Encoding, Machine, _Labels])
+        router.check(settings)
+        own, shared = router.route(settings, recipient)
         own_then, shared_then = self._stored_settings()
         self.settings = take(self.method.kind.Settings, own_then | own)
         self.encoding = take(Encoding, shared_then | shared)

@@ -9,7 +9,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from acmap.datasets.readers.loose import Pictures, read_pictures, training_classes
+from acmap.datasets.readers.pictures import Pictures, read_pictures, training_classes
 from acmap.datasets.sources import labelled_images
 from acmap.methods.base import Method
 from acmap.model import lessons, storage

@@ -1,1 +1,1 @@
-"""What only programs and files of earlier releases need."""
+"""All that is there only so that the programs and files of earlier releases keep working."""

@@ -1,8 +1,8 @@
-"""Functions that a release had and that acmap itself no longer calls."""
+"""What a release had and acmap itself no longer uses."""
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from torch import Tensor, nn
 from torch.nn import functional
@@ -12,8 +12,10 @@ from acmap.datasets.readers.image_index import ImageIndex
 from acmap.datasets.readers.label_tables import LabelTable, read_label_table
 from acmap.datasets.readers.reading import Reading
 from acmap.engine.learner import Learner
+from acmap.engine.protocol import Adapters, Backend
 from acmap.engine.settings import Recipe
 from acmap.engine.training import Batches, TrainingHead, cosine_sgd, run_epochs
+from acmap.methods.settings import SettingsRouter
 from acmap.reports.naming import marked
 
 
@@ -40,6 +42,15 @@ def fit(
             return cosine_sgd([*parameters, *head.parameters()], recipe.lr, recipe.weight_decay, recipe.epochs)
 
     run_epochs(Given(), lambda x, labels: functional.cross_entropy(head(forward(x)), labels), batches, images, recipe)
+
+
+class Dealer(SettingsRouter):
+    deal = SettingsRouter.route
+
+
+class Worker(Backend, Protocol):
+    def warm_up(self, adapters: Adapters, recipe: Recipe | None = None) -> bool:
+        return False
 
 
 def legend_name(row: str, run: Run) -> str:

@@ -4,20 +4,17 @@ import codecs
 import json
 import tomllib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import (
     BaseModel,
     ConfigDict,
-    SerializerFunctionWrapHandler,
     ValidationError,
-    model_serializer,
     model_validator,
 )
 
+from acmap.released.fields import BackwardCompatible, added_fields
 from acmap.support.errors import UserError, bullet_list
 from acmap.support.files import write_text
 from acmap.support.names import unknown
@@ -31,32 +28,7 @@ class NewerFormatError(UserError):
     pass
 
 
-@dataclass(frozen=True)
-class Added:
-    """Marks a field that came after a release, with the value that it had in effect until then.
-
-    At that value the field is neither stored nor part of a run's name, so released runs keep their names and rows.
-    """
-
-    was: Any = None
-
-
-@cache
-def added_fields(kind: type[BaseModel]) -> dict[str, Any]:
-    fields = kind.model_fields.items()
-    return {name: mark.was for name, field in fields for mark in field.metadata if isinstance(mark, Added)}
-
-
-class Growing(BaseModel):
-    """A model that may have `Added` fields."""
-
-    @model_serializer(mode="wrap")
-    def _as_released(self, dump: SerializerFunctionWrapHandler) -> Any:
-        unchanged = {name for name, was in added_fields(type(self)).items() if getattr(self, name) == was}
-        return {name: value for name, value in dump(self).items() if name not in unchanged}
-
-
-class Typed(Growing):
+class Typed(BackwardCompatible):
     """Values that a user types: an unknown key is an error that names the nearest valid one."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)

@@ -10,12 +10,12 @@ from acmap.datasets.readers.arrangement import Layout
 from acmap.support.names import composed, some_of
 
 
-class Doubt(NamedTuple):
+class LayoutProblem(NamedTuple):
     message: str
     is_plain: bool  # plainly wrong, and not just one of two readings
 
 
-def find_doubt(layout: Layout, place: Path, pattern: str, *, to_benchmark: bool) -> Doubt | None:
+def find_layout_problem(layout: Layout, place: Path, pattern: str, *, to_benchmark: bool) -> LayoutProblem | None:
     """`place` holds the training classes, and `pattern` is its path as a `layout` would write it."""
     classes = [name for name, files in layout.train.items() if files]
     below = {
@@ -28,9 +28,9 @@ def find_doubt(layout: Layout, place: Path, pattern: str, *, to_benchmark: bool)
     def offer(levels: str) -> str:
         return f"--set 'layout={pattern}{levels}'"
 
-    def stop(problem: str, levels: str | None) -> Doubt:
+    def stop(problem: str, levels: str | None) -> LayoutProblem:
         way_out = f"Try {offer(levels)}" if levels else "Name a table of images and labels with --set labels=FILE"
-        return Doubt(f"{problem}. {way_out}; or if these are the classes, {offer('{class}')}.", True)
+        return LayoutProblem(f"{problem}. {way_out}; or if these are the classes, {offer('{class}')}.", True)
 
     nested = all(len(folders) > 1 for folders in below.values())
     splits = [name for name in classes if names.split_named(name) and len(below[name]) > 1]
@@ -55,12 +55,14 @@ def find_doubt(layout: Layout, place: Path, pattern: str, *, to_benchmark: bool)
         other = "{class}/{split}" if _are_splits(shared) else f"{{class}}/{inner}" if inner else "*/{class}"
         problem = f"Taking {listed} as the classes, though each holds the same sub-folders ({', '.join(shared[:6])})."
         effect = " The split that these give is ignored." if _are_splits(shared) else ""
-        return Doubt(f"{problem}{effect} For the other reading, pass {offer(other)}.", False)
+        return LayoutProblem(f"{problem}{effect} For the other reading, pass {offer(other)}.", False)
     if deeper := _level_of_deeper_classes(layout, place):
         problem = f"Taking {listed} as the classes, though each holds nothing but further folders."
-        return Doubt(f"{problem} If those are the classes, pass {offer(deeper)}.", False)
+        return LayoutProblem(f"{problem} If those are the classes, pass {offer(deeper)}.", False)
     if pictures and len(classes) > 1:
-        return Doubt(f"Taking {pictures}/ as a class. If it holds them, pass {offer(f'{pictures}/{{class}}')}.", False)
+        return LayoutProblem(
+            f"Taking {pictures}/ as a class. If it holds them, pass {offer(f'{pictures}/{{class}}')}.", False
+        )
     return None
 
 

@@ -22,7 +22,7 @@ _FORMATS = {
 }
 
 
-def refuse_unread_format(path: Path) -> None:
+def refuse_unsupported_format(path: Path) -> None:
     files = list(islice(path.rglob("*"), 10_000)) if path.is_dir() else [path]
     for pattern, (name, way) in _FORMATS.items():
         if any(file.match(pattern) for file in files):

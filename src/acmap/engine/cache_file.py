@@ -33,7 +33,7 @@ class Unit(NamedTuple):
         return sum(tensor.nbytes for tensor in self.tensors.values())
 
 
-class Shelf:
+class CacheFile:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._places: dict[bytes, int] = {}
