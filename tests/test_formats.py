@@ -12,26 +12,32 @@ from acmap import Model
 from acmap.benchmarks import runner
 from acmap.benchmarks.jobs import Job, Progress
 from acmap.benchmarks.results import Analysis, Result
+from acmap.engine import training
 from acmap.engine.cache_folder import cached_files
 from acmap.support.documents import read_stored
 from acmap.support.tensor_files import read_tensors
 
-V1, V2 = (Path(__file__).parent / "data" / name for name in ("v1", "v2"))
+V1, V2, V3 = (Path(__file__).parent / "data" / name for name in ("v1", "v2", "v3"))
 MODELS = {
     samples / "models" / name: scores
-    for samples in (V1, V2)
+    for samples in (V1, V2, V3)
     for name, scores in json.loads((samples / "predictions.json").read_text()).items()
 }
 
 
 @pytest.mark.parametrize(
     ("kind", "folder", "counts"),
-    [(Result, "runs", [1, 5]), (Analysis, "analyses", [3, 1]), (Job, "plan", [1, 1]), (Progress, "progress", [5, 6])],
+    [
+        (Result, "runs", [1, 5, 4]),
+        (Analysis, "analyses", [3, 1, 1]),
+        (Job, "plan", [1, 1, 1]),
+        (Progress, "progress", [5, 6, 5]),
+    ],
 )
 def test_documents_open_whole(kind, folder, counts):
-    first, second = (list((samples / "out" / folder).glob("*.json")) for samples in (V1, V2))
-    assert [len(first), len(second)] == counts
-    for path in first + second:
+    versions = [list((samples / "out" / folder).glob("*.json")) for samples in (V1, V2, V3)]
+    assert list(map(len, versions)) == counts
+    for path in (path for paths in versions for path in paths):
         assert read_stored(kind, path).model_dump(mode="json") == json.loads(path.read_text())
 
 
@@ -65,6 +71,17 @@ def test_a_folder_of_version_2_is_finished_and_its_checkpoints_resume(monkeypatc
     monkeypatch.setattr(runner, "_step", lambda method, seen: steps.append(len(seen)) or step(method, seen))
     work_here("suite.toml", "resumed")
     assert steps == [3, 4] * 5 and numbers_in("resumed") == numbers_in("out")
+
+
+def test_a_folder_of_version_3_is_finished_and_its_trainings_resume(monkeypatch):
+    shutil.copytree(V3, ".", dirs_exist_ok=True)
+    shutil.copytree(V1 / "backbone", "backbone")
+    shutil.copy(V1 / "pinned" / "shapes.zip", ".")
+    assert acmap("sweep", "suite.toml", "--out", "out", "--no-report", "--json").json["jobs"] == 0
+    run_epoch, epochs = training._run_epoch, []
+    monkeypatch.setattr(training, "_run_epoch", lambda s, *rest: epochs.append(len(s.loss_sums)) or run_epoch(s, *rest))
+    work_here("suite.toml", "killed")
+    assert epochs[:12] == [1, 0, 1] * 4 and numbers_in("killed") == numbers_in("out")
 
 
 @pytest.mark.parametrize("path", MODELS, ids=lambda path: f"{path.parts[-3]}-{path.name}")

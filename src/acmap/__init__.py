@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from acmap.methods.parts.heads import make_head as make_head
     from acmap.methods.parts.statistics import ClassStatistics as ClassStatistics
     from acmap.methods.state import Stateful as Stateful
+    from acmap.model.evaluation import Evaluation as Evaluation
+    from acmap.model.inspection import Inspection as Inspection
     from acmap.model.model import Model as Model
     from acmap.model.model import Prediction as Prediction
     from acmap.reports.results import Results as Results
@@ -56,6 +58,8 @@ _PUBLIC = {
     "methods.parts.heads": ("make_head",),
     "methods.parts.statistics": ("ClassStatistics",),
     "methods.state": ("Stateful",),
+    "model.evaluation": ("Evaluation",),
+    "model.inspection": ("Inspection",),
     "model.model": ("Model", "Prediction"),
     "reports.results": ("Results",),
     "reproduction": ("reproduce",),
