@@ -96,7 +96,7 @@ class Column:
         heads = {naming.head_of(cell.run) for cell in self.shown.values()} - {None}
         head = naming.head_of(run)
         if len(heads) > 1 and head and head != naming.USUAL["head"] and head not in row:
-            row = f"{row} ({head})"
+            row = f"{row[:-1]}, {head})" if row.endswith(")") else f"{row} ({head})"
         return naming.marked(row, run.method.keeps_images)
 
     def leading_rows(self, method: str) -> list[str]:
