@@ -88,10 +88,10 @@ def _without_twins(groups: list[list[Item]]) -> list[list[Item]]:
     """Two variants can come to the same settings. The first stands for both, in every grid that either is in."""
     firsts: dict[str, Item] = {}
     for item in (item for group in groups for item in group):
-        first = firsts.setdefault(item.id, item).run
-        first.trials = first.trials_with(item.run)
-        if item.kind == "run" and item.run.label not in (first.label, item.run.caption) and not item.run.grids:
-            said = f"{item.run.label} has the settings of {first.label}, so it gets no row of its own."
+        first = firsts.setdefault(item.id, item)
+        first.run.trials = first.run.trials_with(item.run)
+        if item.kind == "run" and item.run.label not in (first.run.label, item.run.caption) and not item.run.grids:
+            said = f"{item.run.label} has the settings of {first.run.label}, so it gets no row of its own."
             say_once(logging.WARNING, said)
     distinct = [[item for item in group if firsts[item.id] is item] for group in groups]
     return [group for group in distinct if group]

@@ -41,10 +41,13 @@ class _SoFar:
 
 
 def run(setup: Setup, session: Session, checkpoint: Path | None, on_task: OnTask) -> Result:
-    tasks, method, engine = session.tasks(setup), session.method(setup), session.engine(setup).identity
-    so_far = _resume(checkpoint, method, engine, tasks) if checkpoint and checkpoint.exists() else _SoFar()
+    tasks = session.tasks(setup)
+    method = session.method(setup)
+    engine_identity = session.engine(setup).identity
+    so_far = _resume(checkpoint, method, engine_identity, tasks) if checkpoint and checkpoint.exists() else _SoFar()
     method.bench.epoch_checkpoints = epoch_checkpoints(checkpoint) if checkpoint else None
-    environment, done = session.environment(setup), so_far.tasks
+    environment = session.environment(setup)
+    done = so_far.tasks
     so_far.hardware = list(dict.fromkeys([*so_far.hardware, environment.hardware]))
     for task in tasks[: len(done)]:
         method.bench.rows.add(Task.of(task))
@@ -58,7 +61,7 @@ def run(setup: Setup, session: Session, checkpoint: Path | None, on_task: OnTask
         if checkpoint and session.resources.machine.tensorboard:
             write_board(checkpoint.parents[1] / "tensorboard", setup.run, done)
         if checkpoint and len(done) < len(tasks):
-            session.cache.give_way_to(partial(_save, checkpoint, method, engine, so_far))
+            session.cache.give_way_to(partial(_save, checkpoint, method, engine_identity, so_far))
             remove_epoch_checkpoints(checkpoint)
     name_of = {place: name for task in tasks for place, name in zip(task.class_ids, task.classes, strict=False)}
     names, bill = [name_of[place] for place in sorted(name_of)], method.bench.bill

@@ -30,7 +30,9 @@ def by_classes(dataset: Dataset, split: AnySplit, order: list[int], seed: int) -
         raise UserError(f"The split {DATASETS} needs several datasets in a row, as in first+second.")
     else:
         part_of = np.repeat(range(len(dataset.parts)), dataset.parts)[order]
-        if len(sizes := list(Counter(part_of).values())) != 1 + np.count_nonzero(np.diff(part_of)):
+        sizes = list(Counter(part_of).values())
+        changes_of_dataset = np.count_nonzero(np.diff(part_of))
+        if changes_of_dataset >= len(sizes):
             raise UserError(f"The split {DATASETS} needs a class_order that keeps each dataset's classes together.")
     groups = [order[end - size : end] for size, end in zip(sizes, accumulate(sizes), strict=True)]
     return [Step({c: dataset.train[c] for c in group}, {c: dataset.test[c] for c in group}) for group in groups]

@@ -16,9 +16,11 @@ _SEALED = Path(__file__).with_name("sealed.json")
 _COVERED = {
     "acmap.methods": ["**/*"],
     "acmap.engine": ["**/*"],
-    "acmap.datasets": ["decoding", "images", "sampling", "splits", "tasks", "transforms"],
+    "acmap.datasets": ["*"],
     "acmap.benchmarks": ["metrics", "runner"],
 }
+# Like the readers, these only find images and labels, which a dataset's fingerprint shows.
+_FINGERPRINTED = {f"acmap.datasets.{name}" for name in ("archives", "catalogue", "download", "sources", "unsupported")}
 
 
 def source_digests() -> dict[str, str]:
@@ -29,7 +31,7 @@ def source_digests() -> dict[str, str]:
         for file in sorted(file for pattern in patterns for file in folder.glob(f"{pattern}.py")):
             name = ".".join([package, *file.relative_to(folder).with_suffix("").parts])
             found[name] = hashlib.sha256(file.read_text(encoding="utf-8").encode()).hexdigest()[:20]
-    return found
+    return {name: each for name, each in found.items() if name not in _FINGERPRINTED}
 
 
 IMPORTED = source_digests()

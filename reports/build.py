@@ -58,11 +58,12 @@ def build_report(
 
 
 def write_report(collection: Collection, out: Path, choices: Choices) -> Built:
-    choices.apply_to(grid := Grid(collection))
+    grid = Grid(collection)
+    choices.apply_to(grid)
     tables = all_tables(collection, grid)
     files = {f"tables/{t.name}.{end}": write(t).encode() for t in tables for end, write in _TABLE_FORMATS.items()}
-    if not tables[-1].rows:  # Only the page and the Markdown can say why it is empty.
-        del files["tables/published.tex"]
+    for empty in (table for table in tables if not table.rows):  # LaTeX could not say why it is empty.
+        del files[f"tables/{empty.name}.tex"]
     if suite := best_suite(grid):
         files["best.toml"] = suite.encode()
     images = _draw(collection, grid, files)

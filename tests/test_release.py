@@ -78,7 +78,7 @@ def test_a_changed_signature_is_noticed(now, is_broken):
 def test_run_ids_of_the_built_in_suites(path, monkeypatch):
     monkeypatch.setattr(inputs, "weights_at_hand", lambda _: None)
     plan = make_plan(narrow(load_suite(path), seeds=[1993]), RELEASED_BANK, Path("data"), Path("cache"), download=False)
-    assert [item.id for item in plan.items] == RUN_IDS[path.stem]
+    assert [item.id for item in plan.items] == RUN_IDS[path.stem], "Is a new setting missing from released/fields.py?"
 
 
 @pytest.mark.parametrize("path", sorted(SECOND.glob("suites/*")), ids=lambda path: path.stem)

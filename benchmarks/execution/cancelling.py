@@ -17,7 +17,7 @@ class Cancelled(KeyboardInterrupt):
 def cancellable(request: Path) -> Iterator[Callable[[], None]]:
     """Raises `Cancelled` once the file is there: at once in the main thread, elsewhere when the function is called."""
 
-    def look(*_: object) -> None:
+    def check(*_: object) -> None:
         if request.exists():
             raise Cancelled
 
@@ -30,8 +30,8 @@ def cancellable(request: Path) -> Iterator[Callable[[], None]]:
     ended, main = threading.Event(), threading.get_ident()
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGUSR1) == signal.SIG_DFL:
-            stack.callback(signal.signal, signal.SIGUSR1, signal.signal(signal.SIGUSR1, look))
+            stack.callback(signal.signal, signal.SIGUSR1, signal.signal(signal.SIGUSR1, check))
             (watcher := threading.Thread(target=watch, daemon=True)).start()
             stack.callback(watcher.join)
             stack.callback(ended.set)
-        yield look
+        yield check

@@ -51,21 +51,26 @@ def sweep_in_this_process(plan: Plan, folder: Folder, *, relabel: bool = True) -
         require_suitable(find_method(setup.method_source).kind, has_blocks=session.engine(setup).has_blocks)
     with _new_sweep(folder) as sweep:
         jobs = _record_local(plan, todo, folder, sweep)
-        with cancellable(folder.cancel_path(sweep)) as look:
+        with cancellable(folder.cancel_path(sweep)) as check_cancelled:
             for job in jobs:
-                failures += [failure for item in job.items if (failure := _do_here(folder, job, item, session, look))]
+                for item in job.items:
+                    failure = _do_here(folder, job, item, session, check_cancelled)
+                    if failure:
+                        failures.append(failure)
     if not failures:
         for job in jobs:
             folder.job_path(job.id).unlink(missing_ok=True)
     return Outcome(jobs, failures)
 
 
-def _do_here(folder: Folder, job: Job, item: Item, session: Session, look: Callable[[], None]) -> RunStatus | None:
+def _do_here(
+    folder: Folder, job: Job, item: Item, session: Session, check_cancelled: Callable[[], None]
+) -> RunStatus | None:
     errors: list[BaseException] = []
 
     def on_task(done: int) -> None:
         bars.update(bar, completed=done)
-        look()
+        check_cancelled()
 
     with folder.lock(item.id), progress_bars() as bars:
         bar = bars.add_task(item.title, total=item.setups[0].tasks)
@@ -74,7 +79,7 @@ def _do_here(folder: Folder, job: Job, item: Item, session: Session, look: Calla
 
 
 def sweep_locally(plan: Plan, folder: Folder) -> Outcome:
-    if _is_at_hand_only(plan):
+    if _needs_this_process(plan):
         return sweep_in_this_process(plan, folder)
     if not (todo := _unfinished(plan, folder)):
         return Outcome()
@@ -91,7 +96,7 @@ def sweep_locally(plan: Plan, folder: Folder) -> Outcome:
 def sweep_on_slurm(plan: Plan, folder: Folder, cluster: Cluster, *, wait: bool, report: bool) -> Outcome:
     from acmap.benchmarks.execution.slurm import submit  # A local sweep has no need of submitit.
 
-    if _is_at_hand_only(plan):
+    if _needs_this_process(plan):
         raise UserError("A SLURM job cannot find a class that is only in this process. Give it as FILE.py:Class.")
     if not (todo := _unfinished(plan, folder)):
         return Outcome()
@@ -121,7 +126,7 @@ def sweep_on_slurm(plan: Plan, folder: Folder, cluster: Cluster, *, wait: bool, 
     return Outcome(jobs, [each for each in statuses(folder, watched) if each.state != "done"])
 
 
-def _is_at_hand_only(plan: Plan) -> bool:
+def _needs_this_process(plan: Plan) -> bool:
     sources = {setup.method_source for item in plan.items for setup in item.setups}
     return any(find_method(source).is_at_hand_only for source in sources)
 

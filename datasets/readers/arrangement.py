@@ -38,6 +38,7 @@ class Layout:
 
     @classmethod
     def of(cls, root: Path, entries: Iterable[Entry], notes: list[str]) -> "Layout":
+        """A split's name that `split_named` does not know is taken for training, so a reader must refuse it first."""
         splits: dict[SplitName, ByClass] = {}
         entries = list(entries)
         meanings = splits_named({mark for mark, _, _ in entries})
@@ -46,8 +47,10 @@ class Layout:
         if "train" not in splits and len(splits) == 1:  # A lone split is all the data that there is.
             splits = {"train": splits.popitem()[1]}
         train = in_order(splits.pop("train", {}))
-        held_out = [match_names(in_order(splits[name]), train) for name in ("test", "val") if name in splits]
-        test, val = [*held_out, None, None][:2]
+        held_out = {name: match_names(in_order(classes), train) for name, classes in splits.items()}
+        test, val = held_out.get("test"), held_out.get("val")
+        if test is None:  # The validation images are then the test images.
+            test, val = val, None
         return cls(root, train, test, [*notes, *_about_held_out(meanings)], val)
 
     @property

@@ -27,10 +27,9 @@ def compile_layout(layout: str) -> re.Pattern[str]:
     """Images may lie at any depth below the last level. That level may also match their names: `{class}_*`."""
     text = composed(layout).replace("\\", "/").strip().removeprefix("./").strip("/")
     pieces = _PIECE.split(text)
-    if len(pieces[1::2]) > _MOST_WILDCARDS:
+    if len(_PIECE.findall(text)) > _MOST_WILDCARDS:
         raise ValueError(f"write at most {_MOST_WILDCARDS} wildcards")
-    pieces[::2], pieces[1::2] = map(re.escape, pieces[::2]), map(_expression, pieces[1::2])
-    expression = "".join(pieces)
+    expression = "".join(_expression(piece) if _PIECE.fullmatch(piece) else re.escape(piece) for piece in pieces)
     if expression.count("(?P<label>") != 1 or any(expression.count(f"(?P<{once}>") > 1 for once in ("split", "domain")):
         raise ValueError(_HOW)
     below = "(?:/(?P<rest>.+))" + ("" if text.endswith("}") else "?")

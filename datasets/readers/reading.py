@@ -49,7 +49,9 @@ class Reading(Typed):
     @field_validator("layout")
     @classmethod
     def _compiles(cls, layout: str | None) -> str | None:
-        return layout if layout is None or compile_layout(layout) else None
+        if layout is not None:
+            compile_layout(layout)
+        return layout
 
     @model_validator(mode="after")
     def _values_have_a_column(self) -> Self:

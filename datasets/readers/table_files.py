@@ -58,5 +58,7 @@ def _list_rows(text: str) -> Rows:
         match = _PATH_AND_LABEL.fullmatch(line)
         rows.append([part for part in match.groups() if part] if match else [line])
     rests = [row[1].split() for row in rows if len(row) > 1]
-    columns = len(set(map(len, rests))) == 1 and all(w.lstrip("-").isdecimal() for rest in rests for w in rest[1:])
-    return _tidy([row[0], *" ".join(row[1:]).split()] if columns else row for row in rows)
+    same_length = len(set(map(len, rests))) == 1
+    if same_length and all(word.lstrip("-").isdecimal() for rest in rests for word in rest[1:]):
+        rows = [[row[0], *" ".join(row[1:]).split()] for row in rows]
+    return _tidy(rows)

@@ -7,7 +7,6 @@ from acmap.reports import published
 from acmap.reports.pivot import Grid
 from acmap.reports.summary import number
 from acmap.reports.tables.accuracy import MEASURES
-from acmap.reports.tables.notes import seed_count
 from acmap.reports.tables.table import SEEDS, WHERE, Heading, Record, Shown, Table, cell_record, frame_of, text
 
 _CONFUSIONS_A_ROW = 3
@@ -28,7 +27,6 @@ def published_table(grid: Grid) -> Table:
             about = {"seeds": len(cell.results), "source": printed.source, "departures": run.method.departures}
             shown = {
                 "_table": f"{printed.table} †" if printed.note else printed.table,
-                "_seeds": seed_count(cell),
                 "_title": run.method.title,
             }
             records.append(cell_record(column, row, published_table=printed.table, **figures, **about, **shown))

@@ -3,20 +3,22 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from acmap.engine.settings import Recipe
+from acmap.engine.settings import Encoding, Recipe
 from acmap.methods.paper import ABLATED
 from acmap.reports.naming import USUAL, backbone_name
 from acmap.reports.pivot import Cell, Column
 from acmap.support.names import show_value
 
-_CUTS = ("max_classes", "train_per_class", "test_per_class", "shots")
+# A caption names every other setting of the protocol, since it may leave images out.
+_IN_THE_TITLE = {"evaluate_on", "val_share", "imbalance", "imbalance_order", "shots_by_seed"}
+_NOT_LISTED = {*Encoding.model_fields, *_IN_THE_TITLE, "shuffle", "class_order"}
 
 
 def describe_columns(columns: Sequence[Column]) -> str:
     by_backbone: dict[str, list[str]] = defaultdict(list)
     for column in columns:
         protocol = column.run.protocol
-        cuts = [f"{key}={protocol[key]}" for key in _CUTS if protocol.get(key)]
+        cuts = [f"{key}={show_value(value)}" for key, value in protocol.items() if value and key not in _NOT_LISTED]
         if "class_order" in protocol:
             cuts.append("a given class order")
         title = f"{column.title} ({', '.join(cuts)})" if cuts else column.title

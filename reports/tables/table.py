@@ -9,6 +9,7 @@ import pandas as pd
 
 from acmap.reports.naming import marked as marked
 from acmap.reports.pivot import Column
+from acmap.reports.tables.notes import seed_count
 
 Record = Mapping[str, Any]
 AVERAGE, FINAL = "Ā", "A_T"  # Headings that LaTeX and HTML set as mathematics.
@@ -48,10 +49,11 @@ LEADING = [shown.heading for shown in WHERE]
 
 
 def cell_record(column: Column, row: str, **figures: Any) -> dict[str, Any]:
-    """What `WHERE` shows, and these figures."""
-    run = column.cells[row].run
-    marks = {"keeps_images": run.method.keeps_images, "_name": column.name_of(row, run)}
-    return {"dataset": column.title, "method": row, **figures, **marks}
+    """What `WHERE` and `SEEDS` show, and these figures."""
+    cell = column.cells[row]
+    for_view = {"_name": column.name_of(row, cell.run), "_seeds": seed_count(cell)}
+    where = {"dataset": column.title, "method": row}
+    return {**where, **for_view, **figures, "keeps_images": cell.run.method.keeps_images}
 
 
 def frame_of(records: Sequence[Record]) -> pd.DataFrame:

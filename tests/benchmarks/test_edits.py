@@ -3,6 +3,7 @@
 import importlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -17,6 +18,7 @@ import acmap
 from acmap.benchmarks import runner
 from acmap.engine.torch_engine import Engine
 from acmap.methods import edits
+from acmap.support.user_code import read_imported
 
 CELL = """
 import acmap
@@ -29,6 +31,12 @@ class Mine(acmap.ACMap):
 
 def test_the_source_is_sealed():
     assert not edits.EDITED, "If no method's numbers change, or their versions are raised, run `nox -s seal`."
+
+
+def test_all_that_cuts_a_dataset_into_tasks_is_sealed():
+    imported = read_imported({"acmap.datasets.tasks": ROOT / "datasets/tasks.py"}, {}, lambda name, _: "acmap." in name)
+    cutting = {name for name in imported if re.fullmatch(r"acmap\.datasets\.\w+", name)} - {"acmap.datasets.readers"}
+    assert "acmap.datasets.scenarios" in cutting and cutting <= set(edits.source_digests())
 
 
 @pytest.fixture
@@ -67,7 +75,7 @@ def test_an_edit_of_acmaps_own_source_renames_and_marks_the_runs_that_use_it(sha
 
 def test_an_edit_that_is_not_imported_yet_is_warned_of(run_it, monkeypatch, caplog):
     monkeypatch.setattr(edits, "source_digests", dict)
-    monkeypatch.setattr(acmap.api.log, "propagate", True)
+    monkeypatch.setattr("acmap.support.terminal.log.propagate", True)
     run_it("simplecil")
     assert "Restart Python" in caplog.text
 

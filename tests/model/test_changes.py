@@ -53,6 +53,12 @@ def test_a_lone_class_that_would_never_be_predicted_is_refused(model, monkeypatc
     assert "fox is not predicted" in refusal("learn", "model", lesson(2)) and Model("model").classes == LESSONS[0]
 
 
+def test_a_known_class_takes_an_image_that_it_still_gets_wrong(model):
+    looks_like_a_bee = next(each for n in range(9) if next(model.predict(each := picture(1, n))).label == "bee")
+    model.learn({"ant": [looks_like_a_bee]})
+    assert model.inspect().classes["ant"] == 7 and next(model.predict(looks_like_a_bee)).label == "bee"
+
+
 def test_the_same_images_are_not_learned_twice(model):
     assert "these very images" in refusal("learn", "model", "lesson0")
     write_classes(Path("lesson0"), ["yak", "zebu"], 3, first_label=7)

@@ -50,9 +50,10 @@ def taught(pupil: Scorer, lesson: Lesson) -> Scorer:
 
 def require_predicted(scorer: Scorer, lesson: Lesson) -> None:
     """A loss over a lesson's own classes learns nothing from a lone one, and some methods then never answer with it."""
-    if len(lesson) > 1:
+    name, samples = next(iter(lesson.items()))
+    is_new = scorer.description.row_names.count(name) == 1  # More images of a known class may be its hard ones.
+    if len(lesson) > 1 or not is_new:
         return
-    [(name, samples)] = lesson.items()
     answers = scorer.scores(Images(samples[:_MOST_CHECKED])).argmax(1)
     if scorer.classes.index(name) not in answers:
         raise UserError(

@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic import BaseModel, SerializerFunctionWrapHandler, model_serializer
 
-# By the class that declares them, below `acmap`.
+# By the class that declares them, below `acmap`. A value has the field's own type: () for a tuple.
 EARLIER_VALUES: dict[str, dict[str, Any]] = {
     "benchmarks.jobs:Item": {"forced": False},
     "benchmarks.jobs:Job": {"folder": ""},
