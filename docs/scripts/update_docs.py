@@ -18,7 +18,7 @@ from acmap.reports.collect import Collection, collect
 from acmap.reports.pivot import Grid
 from acmap.reports.tables.accuracy import main_table, shown_figure
 from acmap.reports.tables.formats import as_markdown
-from acmap.reports.tables.table import METHOD, Entry, Heading, Record, Shown, Table, frame_of, text
+from acmap.reports.tables.table import METHOD, Entry, Heading, Record, Shown, Table, cell_record, frame_of, text
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "docs" / "results.md"]
@@ -34,7 +34,7 @@ def headline(grid: Grid) -> Table:
     """The main table's final accuracies beside each method's passes, the best on the first dataset first."""
     figures, first = {(r["method"], r["dataset"]): r for r in main_table(grid).records}, grid.columns[0]
     lines = [
-        {"method": row, "passes": cell.run.method.passes, "keeps_images": cell.run.method.keeps_images}
+        cell_record(first, row, passes=cell.run.method.passes)
         for row, cell in sorted(first.cells.items(), key=lambda each: each[1].merit, reverse=True)
         if row in grid.main_rows
     ]
