@@ -11,6 +11,8 @@ import nox
 nox.options.sessions = ["lint", "tests"]
 nox.options.default_venv_backend = "none"
 ROOT = Path(__file__).parent
+# Three processes fill two cores, since many tests wait for SLURM or a worker.
+IN_PARALLEL = ("--numprocesses=3", "--dist=loadfile", "--no-loadscope-reorder")
 ENVIRONMENT = Path(os.environ.get("ACMAP_VENV") or ROOT / ".nox" / "shared").absolute()
 
 
@@ -48,7 +50,7 @@ def report(session: nox.Session) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     """All tests. Arguments go to pytest."""
-    python(session, "-m", "pytest", "--numprocesses=2", "--dist=loadfile", *session.posargs)
+    python(session, "-m", "pytest", *IN_PARALLEL, *session.posargs)
 
 
 @nox.session
@@ -59,7 +61,7 @@ def lowest(session: nox.Session) -> None:
     folder = str(ROOT / ".nox" / "lowest")
     python(session, "-m", "pip", "install", "--quiet", "--upgrade", "--no-deps", "--target", folder, *pins)
     session.env["PYTHONPATH"] = folder
-    python(session, "-m", "pytest", "--numprocesses=2", "--dist=loadfile", "-m", "lowest")
+    python(session, "-m", "pytest", *IN_PARALLEL, "-m", "lowest")
 
 
 @nox.session

@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from acmap.datasets import download
 from acmap.datasets.archives import archive_stem, require_folder_or_archive, unpack
@@ -14,7 +15,6 @@ from acmap.datasets.copies import as_copy, built_in_with
 from acmap.datasets.images import Dataset, FileSample, Sample
 from acmap.datasets.readers.folders import Survey, survey_folder
 from acmap.datasets.readers.packed import find_cifar, load_cifar, load_digits
-from acmap.datasets.readers.pictures import Pictures, as_folder, training_classes
 from acmap.datasets.readers.reading import Reading
 from acmap.datasets.readers.table_files import TABLE_SUFFIXES
 from acmap.datasets.sampling import hold_out
@@ -22,6 +22,9 @@ from acmap.support.errors import UserError
 from acmap.support.files import anchored, existing, remembered_digest, writing_in
 from acmap.support.names import composed, unknown
 from acmap.support.terminal import log
+
+if TYPE_CHECKING:
+    from acmap.datasets.readers.pictures import Pictures
 
 _MAY_BE_A_COPY = (
     "Its classes are those of {}, but it runs as your own data, without the papers' settings: they do not normalise "
@@ -109,9 +112,11 @@ def open_dataset(source: str, data: Path, *, skip_bad_images: bool = False, read
 
 @contextmanager
 def labelled_images(
-    images: str | PathLike[str] | Mapping[str, Pictures], reading: Reading, *, skip_bad_images: bool
+    images: "str | PathLike[str] | Mapping[str, Pictures]", reading: Reading, *, skip_bad_images: bool
 ) -> Iterator[dict[str, list[Sample]]]:
     """A dataset's test images by class, or all its images if it has no split."""
+    from acmap.datasets.readers.pictures import as_folder, training_classes  # Reading a suite must not need torch.
+
     if not isinstance(images, str | PathLike):
         with training_classes(images, skip_bad_images=skip_bad_images) as classes:
             yield classes

@@ -5,7 +5,6 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any, ClassVar
 
-import peft
 import torch
 from pydantic import Field
 from torch import Tensor, nn
@@ -90,6 +89,8 @@ class KeysAndValues(TunedBackbone):
     """Two peft adapters on each qkv layer: all earlier tasks' updates side by side, and the new one."""
 
     def __init__(self, backbone: Backbone, head: Classifier, settings: Any) -> None:
+        import peft  # It takes seconds, which listing the methods or planning a sweep should not.
+
         super().__init__(backbone, head, settings)
         for name in ("earlier", "new"):
             config = peft.LoraConfig(r=1, lora_alpha=1, target_modules=["qkv"])

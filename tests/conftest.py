@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 
@@ -37,6 +38,16 @@ def own_working_directory(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def nothing_said_yet():
     say_once.cache_clear()
+
+
+def pytest_collection_modifyitems(items):
+    """The files that start many processes go first, so that no core waits for one of them at the end."""
+    slow = ("test_slurm.py", "test_sweeps.py", "test_docs.py", "test_runs.py", "test_stuck_work.py")
+    items.sort(key=lambda item: slow.index(item.path.name) if item.path.name in slow else len(slow))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Each run collects garbage, which takes a third of a second if it must walk all of torch.
 
 
 def pytest_runtest_setup(item):

@@ -99,6 +99,11 @@ def test_the_frame_has_a_setting_that_is_no_part_of_the_name(shapes, backbone):
     assert sorted(frame["head"]) == ["cosine", "whitened-cosine"]
 
 
+def test_listing_the_methods_needs_no_peft():
+    script = "import sys; sys.modules['peft'] = None; import acmap.methods.registry"
+    subprocess.run([sys.executable, "-P", "-c", script], check=True)
+
+
 def test_loading_results_needs_no_torch():
     script = (
         "import sys, acmap; sys.modules['torch'] = None; print(acmap.load_results(sys.argv[1]).to_frame().shape[0])"

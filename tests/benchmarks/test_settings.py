@@ -85,7 +85,7 @@ def test_a_methods_normalize_is_not_the_protocols(backbone):
     )
     model.learn(write_classes(Path("lesson"), ["a", "b"], 2))
     reopened = Model("model", method="mine.py:Normalising")
-    assert (reopened._settings.normalize, reopened._encoding.normalize) == (False, True)
+    assert (reopened._made.settings.normalize, reopened._made.encoding.normalize) == (False, True)
 
 
 def test_narrowing_away_from_a_method_keeps_its_keys_harmless(shapes, backbone):

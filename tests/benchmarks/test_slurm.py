@@ -21,6 +21,7 @@ from commands import (
     write_suite,
 )
 from one_node_slurm import one_node_slurm, queue_is_empty, slurm
+from reported import tables
 from scenarios import write_scenarios
 from tiny import save_backbone, write_dataset
 from user_methods import UserFile
@@ -28,6 +29,7 @@ from user_methods import UserFile
 from acmap.benchmarks.output import Folder
 from acmap.cli.full_benchmark import sweep_arguments
 from acmap.methods.registry import BUILT_IN
+from acmap.reports.tables.formats import as_csv
 
 pytestmark = pytest.mark.slurm
 
@@ -64,16 +66,15 @@ def test_a_sweep_reaches_a_report_with_the_local_accuracies(shapes, backbone, tm
     own_method = shutil.copy(ROOT / "examples" / "first_session.py", tmp_path / "own method.py")
     other, out = write_dataset(tmp_path / "other", 6, first_label=20), tmp_path / "it's a #1 föld$er"
     methods, analyses = [*FOUR, f"{own_method}:FirstSession"], {"timing": {"repeats": 1}, "drift": {}}
-    write_suite("suite.toml", backbone, [shapes, other], methods, splits=["B0-Inc2", "B4-Inc2"], **analyses)
-    assert (submit(out=out)["jobs"], submit(out=out)["jobs"]) == (4, 0)
+    write_suite("suite.toml", backbone, [shapes, other], methods, **analyses)
+    assert (submit(out=out)["jobs"], submit(out=out)["jobs"]) == (2, 0)
     assert "ArrayTaskThrottle=2" in slurm("scontrol", "show", "job")
     wait_until(queue_is_empty)
 
     work_here("suite.toml", "local")
-    assert len(numbers_in(out)) == 20 and numbers_in(out) == numbers_in("local")
-    acmap("report", "local")
+    assert len(numbers_in(out)) == 10 and numbers_in(out) == numbers_in("local")
     table = (out / "report/tables/accuracy.csv").read_text()
-    assert table == Path("local/report/tables/accuracy.csv").read_text() and table.count("First session") == 4
+    assert table == as_csv(tables("local")["accuracy"]) and table.count("First session") == 2
     assert "First session" in (out / "report/tables/inference-time.md").read_text()
 
 

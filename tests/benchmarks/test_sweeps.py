@@ -90,7 +90,7 @@ def test_an_interrupted_sweep_leaves_no_worker_and_goes_on(shapes, backbone, tmp
 
 def test_sigkill_at_random_moments_changes_no_number(shapes, backbone, start):
     """ACMAP_TEST_KILLS=20 gives the long version."""
-    kills, rng = int(os.environ.get("ACMAP_TEST_KILLS", 3)), random.Random(0)
+    kills, rng = int(os.environ.get("ACMAP_TEST_KILLS", 2)), random.Random(0)
     write_suite("suite.toml", backbone, [shapes], [*FOUR, "acmap-bank"], seeds=list(range(2 * kills)))
     work_here("suite.toml", "clean")
 

@@ -98,7 +98,7 @@ def test_the_paper_suite_runs_from_downloads_to_a_report(server, backbone):
     assert not any(result["dataset"]["standard"] or result["as_published"] for result in results)
     report = Path("out/paper/report")
     assert (report / "tables/accuracy.md").read_text().count("(not standard)") >= 10
-    tables = {"main", "confusions"}
+    tables = {"main", "settings", "confusions"}
     tables |= {"accuracy", "inference-time", "ablation-ir-cm", "ablation-early-stop", "cost", "paired", "published"}
     figures = {
         "losses",

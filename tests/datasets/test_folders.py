@@ -137,7 +137,7 @@ def test_with_no_split_a_benchmark_holds_images_out_and_learn_uses_all(backbone)
     dataset = opened(flat)
     assert [len(each) for each in dataset.test] == [2, 2, 2] and not set(dataset.test[0]) & set(dataset.train[0])
     acmap("learn", "model", flat, "--backbone", backbone, "--method", "simplecil", "--set", "image_size=16")
-    method = Model("model")._method
+    method = Model("model")._scorer().method
     every = [Images(train + test) for train, test in zip(dataset.train, dataset.test, strict=True)]
     torch.testing.assert_close(
         method.prototypes, torch.cat([method.bench.features(each, [None]).mean(0) for each in every])

@@ -25,7 +25,12 @@ from acmap import Model, UserError, load_backbone
 from acmap.methods.registry import BUILT_IN
 from acmap.model import storage as model_files
 
-VARIANTS = [(name, {"lr": 0.01}) for name, kind in BUILT_IN.items() if not kind.keeps_images]
+# LwF and EWC learn the last lesson's lone class by training, which takes more steps.
+VARIANTS = [
+    (name, {"lr": 0.01, "epochs": 20 if name in ("lwf", "ewc") else 2})
+    for name, kind in BUILT_IN.items()
+    if not kind.keeps_images
+]
 VARIANTS += [("acmap-bank", {"max_gap": -9, "head": "whitened", "adapter": "lora"})]
 
 
@@ -42,9 +47,9 @@ def test_three_processes_teach_what_one_does(backbone, questions):
     for number in range(3):
         folder, commands = lesson(number), []
         for n, (name, _) in enumerate(VARIANTS):
-            together[n].learn(folder)
+            together[n].learn(folder, calibrate=False)
             first = ["--method", name, "--backbone", str(backbone), *set_flags(**settings[n])]
-            commands.append(["learn", f"apart{n}", str(folder), *(first if number == 0 else [])])
+            commands.append(["learn", f"apart{n}", str(folder), "--no-calibrate", *(first if number == 0 else [])])
         subprocess.run([sys.executable, "-P", "-c", script], input=json.dumps(commands), text=True, check=True)
         shutil.rmtree(folder)
     for n, one in enumerate(together):
