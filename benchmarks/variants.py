@@ -20,7 +20,7 @@ from acmap.methods.settings import PROTOCOL, Recipient, RoutedSettings, Settings
 from acmap.support.documents import Typed, take
 from acmap.support.errors import UserError
 from acmap.support.files import anchored, digest, existing
-from acmap.support.names import show_value
+from acmap.support.names import show_settings
 from acmap.support.terminal import say_once
 
 
@@ -83,7 +83,7 @@ class Variant:
     def label(self) -> str:
         if not self.point:
             return self.entry.label or self.caption
-        return f"{self.family} [{', '.join(f'{key}={show_value(value)}' for key, value in self.point.items())}]"
+        return f"{self.family} [{show_settings(self.point)}]"
 
     def asked_for(self) -> dict[str, Any]:
         """Settings that give this variant again, in an entry of its own."""

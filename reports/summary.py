@@ -1,9 +1,9 @@
 """Summaries over seeds."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean, stdev
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from scipy.special import stdtr, stdtrit
 
@@ -16,6 +16,13 @@ class Summary(NamedTuple):
     @classmethod
     def of(cls, values: Sequence[float]) -> "Summary":
         return cls(fmean(values) if values else None, stdev(values) if len(values) > 1 else None, len(values))
+
+    def as_record(self, key: str) -> dict[str, float | None]:
+        return {f"{key}_mean": self.mean, f"{key}_std": self.std}
+
+    @classmethod
+    def from_record(cls, key: str, record: Mapping[str, Any]) -> "Summary":
+        return cls(record[f"{key}_mean"], record[f"{key}_std"], record["seeds"])
 
     def __str__(self) -> str:
         if self.mean is None:

@@ -1,6 +1,6 @@
 """Names that stand beside their lines and points, in place of a legend."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,11 @@ from acmap.reports.figures.style import wrapped
 _FONT_SIZE = 8
 _LINE_POINTS = 10.0  # the height of a line of text
 _AROUND_AXES_INCHES = 1.3
+# From a point to its name, in points, the nearest first.
+_OFFSETS = sorted(
+    ((side * across, up) for across in (7, 20, 45, 75, 110) for side in (1, -1) for up in range(-60, 61, 5)),
+    key=lambda place: place[0] ** 2 + 4 * place[1] ** 2,
+)
 
 
 class Label(NamedTuple):
@@ -49,7 +54,7 @@ def name_points(figure: Figure, axes: Axes, labels: Sequence[Label]) -> None:
     taken = [Bbox([centre - radius, centre + radius]) for centre in centres]
     for label in sorted(labels, key=lambda label: (not label.is_stressed, -label.y)):
         label = label._replace(text=wrapped(label.text, 34))
-        for across, up in _offsets():
+        for across, up in _OFFSETS:
             is_far = abs(across) + abs(up) > 7
             side = "left" if across > 0 else "right"
             name = _annotate(axes, label, (across, up), "offset points", side, with_leader=is_far)
@@ -62,12 +67,6 @@ def name_points(figure: Figure, axes: Axes, labels: Sequence[Label]) -> None:
         else:
             name = _annotate(axes, label, (7, 0), "offset points", "left", with_leader=False)
         taken.append(extent.padded(1))
-
-
-def _offsets() -> Iterator[tuple[float, float]]:
-    """In points, the nearest first."""
-    places = [(side * across, up) for across in (7, 20, 45, 75, 110) for side in (1, -1) for up in range(-60, 61, 5)]
-    return iter(sorted(places, key=lambda place: place[0] ** 2 + 4 * place[1] ** 2))
 
 
 def _annotate(

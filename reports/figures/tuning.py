@@ -32,13 +32,14 @@ def _sensitivity(grid: Grid, key: str, found: list[Search]) -> Picture:
     ticks = list(dict.fromkeys(map(show_value, values)))
     legend: dict[str, Artist] = {}
     runs = {name: search.best.cell.run for name, search in named.items()}
+    shown = shown_names(grid, runs)
     for name, look in looks(grid, runs).items():
         points = [point for point in named[name].along(key) if point.cell.results]
         x = [p.trial.grid[key] if is_numeric else ticks.index(show_value(p.trial.grid[key])) for p in points]
         finals = [point.cell.summary("final") for point in points]
         means = [final.mean or 0 for final in finals]
         axes.errorbar(x, means, [final.std or 0 for final in finals], color=look["color"], fmt="none", alpha=0.5)
-        legend[shown_names(grid, runs)[name]] = axes.plot(x, means, markersize=6, linewidth=1.3, **look)[0]
+        legend[shown[name]] = axes.plot(x, means, markersize=6, linewidth=1.3, **look)[0]
     if not is_numeric:
         axes.set_xticks(range(len(ticks)), ticks)
     elif 0 < 8 * values[0] <= values[-1]:

@@ -88,10 +88,7 @@ def _variants(column: Column, keys: list[str]) -> list[Variants]:
 
 
 def figures_of(cell: Cell) -> dict[str, Any]:
-    summaries = {measure: cell.summary(measure) for measure in MEASURES}
-    figures = {
-        f"{measure}_{part}": getattr(summaries[measure], part) for measure in MEASURES for part in ("mean", "std")
-    }
+    figures = cell.summary("average").as_record("average") | cell.summary("final").as_record("final")
     counts = {"seeds": len(cell.results), "planned_seeds": len(cell.planned_seeds), "_seeds": seed_count(cell)}
     return {**figures, **counts, "backbone": backbone_name(cell.run), "keeps_images": cell.run.method.keeps_images}
 
@@ -99,7 +96,7 @@ def figures_of(cell: Cell) -> dict[str, Any]:
 def shown_figure(record: Record, measure: str, *, bold: bool) -> Entry:
     if record["seeds"] == 0:
         return Entry("missing")
-    return Entry(str(Summary(record[f"{measure}_mean"], record[f"{measure}_std"], record["seeds"])), bold)
+    return Entry(str(Summary.from_record(measure, record)), bold)
 
 
 def _measured(cell: Cell) -> dict[str, Any]:

@@ -8,7 +8,18 @@ from acmap.benchmarks.results import Result
 from acmap.reports.pivot import Grid
 from acmap.reports.summary import Summary
 from acmap.reports.tables.notes import seed_count
-from acmap.reports.tables.table import SEEDS, WHERE, Heading, Record, Shown, Table, cell_record, frame_of, text
+from acmap.reports.tables.table import (
+    SEEDS,
+    WHERE,
+    Heading,
+    Record,
+    Shown,
+    Table,
+    cell_record,
+    frame_of,
+    mean_and_deviation,
+    text,
+)
 
 
 def cost_table(grid: Grid) -> Table:
@@ -25,8 +36,8 @@ def cost_table(grid: Grid) -> Table:
         Shown(Heading("Image passes"), partial(_amount, "image_passes", 1, 0)),
         Shown(Heading("Stored parameters"), partial(_amount, "stored_parameters", 1, 0)),
         Shown(Heading("Peak memory (MB)"), partial(_amount, "peak_memory_bytes", 1e6, 0)),
-        Shown(Heading("Forgetting"), partial(_mean_and_deviation, "forgetting")),
-        Shown(Heading("Backward transfer"), partial(_mean_and_deviation, "backward_transfer")),
+        mean_and_deviation("Forgetting", "forgetting"),
+        mean_and_deviation("Backward transfer", "backward_transfer"),
         SEEDS,
     ]
     notes = [
@@ -59,14 +70,10 @@ def _costs(results: list[Result]) -> dict[str, float | None]:
 
 def _spread(results: list[Result], measure: str) -> dict[str, float | None]:
     summary = Summary.of([value for result in results if (value := getattr(result, measure)) is not None])
-    return {f"{measure}_mean": summary.mean, f"{measure}_std": summary.std}
+    return summary.as_record(measure)
 
 
 def _amount(key: str, unit: float, digits: int, record: Record) -> str:
     if record[key] is None:
         return "unknown" if record["seeds"] else "missing"
     return f"{record[key] / unit:,.{digits}f}"
-
-
-def _mean_and_deviation(measure: str, record: Record) -> str:
-    return str(Summary(record[f"{measure}_mean"], record[f"{measure}_std"], record["seeds"]))

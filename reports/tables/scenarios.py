@@ -6,7 +6,14 @@ from functools import partial
 from acmap.benchmarks.results import Result
 from acmap.reports.pivot import Grid
 from acmap.reports.summary import Summary
-from acmap.reports.tables.table import FINAL, WHERE, Heading, Record, Shown, Table, cell_record, frame_of
+from acmap.reports.tables.table import (
+    FINAL,
+    WHERE,
+    Table,
+    cell_record,
+    frame_of,
+    mean_and_deviation,
+)
 
 Measures = Mapping[str, tuple[str, Callable[[Result], float | None]]]  # by key, with their headings
 
@@ -43,12 +50,7 @@ def _table(name: str, title: str, note: str, grid: Grid, setting: str, measures:
         for row, cell in column.shown.items():
             record = cell_record(column, row)
             for key, (_, measure) in measures.items():
-                summary = Summary.of(cell.values(measure))
-                record |= {f"{key}_mean": summary.mean, f"{key}_std": summary.std}
+                record |= Summary.of(cell.values(measure)).as_record(key)
             records.append(record | {"seeds": len(cell.results)})
-
-    def figure(key: str, record: Record) -> str:
-        return str(Summary(record[f"{key}_mean"], record[f"{key}_std"], record["seeds"]))
-
-    view = [*WHERE, *(Shown(Heading(heading), partial(figure, key)) for key, (heading, _) in measures.items())]
+    view = [*WHERE, *(mean_and_deviation(heading, key) for key, (heading, _) in measures.items())]
     return Table.of(name, title, [note], frame_of(records), view)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from acmap.reports.naming import marked as marked
 from acmap.reports.pivot import Column
+from acmap.reports.summary import Summary
 from acmap.reports.tables.notes import seed_count
 
 Record = Mapping[str, Any]
@@ -36,6 +37,10 @@ class Shown(NamedTuple):
 
 def text(name: str, key: str) -> Shown:
     return Shown(Heading(name, numeric=False), lambda record: "–" if record[key] is None else str(record[key]))
+
+
+def mean_and_deviation(name: str, key: str) -> Shown:
+    return Shown(Heading(name), lambda record: str(Summary.from_record(key, record)))
 
 
 def _method_name(line: Record) -> str:

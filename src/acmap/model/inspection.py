@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from acmap.model.description import Description
-from acmap.support.names import show_value, some_of
+from acmap.support.names import show_settings, some_of
 from acmap.support.terminal import size_text
 
 
@@ -49,7 +49,7 @@ class Inspection:
         return "\n".join(
             [
                 f"Method: {self.method}, on {self.backbone}, seed {self.seed}",
-                f"Settings: {', '.join(f'{key}={show_value(value)}' for key, value in self.settings.items())}",
+                f"Settings: {show_settings(self.settings)}",
                 f"Size: {size_text(self.state_bytes)} of state, {size_text(self.folder_bytes)} in all",
                 f"Calibration: {calibration}",
                 f"Forgotten: {', '.join(self.forgotten) or 'nothing'}",
