@@ -139,6 +139,6 @@ def test_a_result_keeps_losses_logged_values_and_mistakes(shapes, run_it):
 
 def test_tensorboard_logs(run_it):
     result = run_it("acmap", settings={**SETTINGS, "tensorboard": True})
-    events = EventAccumulator(str(next(Path("out/run/tensorboard").iterdir()))).Reload()
+    events = EventAccumulator(str(min(Path("out/run/tensorboard").iterdir()))).Reload()
     assert [event.step for event in events.Scalars("loss")] == list(range(1, 9))
     assert events.Scalars("accuracy/top1")[-1].value == pytest.approx(result.final)

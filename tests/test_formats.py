@@ -42,7 +42,7 @@ def test_documents_open_whole(kind, folder, counts):
 
 
 def test_a_checkpoint_of_version_1_opens():
-    _, about = read_tensors(next(V1.glob("out/checkpoints/*")))
+    _, about = read_tensors(min(V1.glob("out/checkpoints/*")))
     assert len(about["tasks"]) == 1
 
 

@@ -22,7 +22,7 @@ def test_the_wheel_is_whole_and_runs_outside_the_checkout(shapes, backbone):
     subprocess.run(
         [sys.executable, "-m", "build", "--no-isolation", "--outdir", "dist", "source"], check=True, capture_output=True
     )
-    with zipfile.ZipFile(next(Path("dist").glob("*.whl"))) as wheel:
+    with zipfile.ZipFile(min(Path("dist").glob("*.whl"))) as wheel:
         wheel.extractall("site")
     assert [path.name for path in Path("site").iterdir() if path.suffix != ".dist-info"] == ["acmap"]
     for name in PACKAGES:

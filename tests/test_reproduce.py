@@ -73,7 +73,7 @@ def test_a_dataset_that_cannot_be_had_leaves_the_others(given, monkeypatch):
 
 
 def result_of(caption, top1, seed=1993, precision="fp32", **dataset):
-    stored = json.loads(next((Path(__file__).parent / "data/v2/out/runs").iterdir()).read_text())
+    stored = json.loads(min((Path(__file__).parent / "data/v2/out/runs").iterdir()).read_text())
     task = stored["tasks"][0]
     stored |= {"caption": caption, "split": "B0-Inc5", "seed": seed, "final": top1[-1]}
     stored["tasks"] = [{**task, "top1": each, "classes": 5 * n, "per_task": [0] * n} for n, each in enumerate(top1, 1)]

@@ -134,6 +134,6 @@ def test_an_exit_while_importing_is_an_error(shapes, backbone):
 
 def test_a_result_of_a_newer_format_stops_no_sweep(shapes, backbone):
     work_here(write_suite("suite.toml", backbone, [shapes], ["simplecil", "aper"]))
-    (newer := next(Path("out/runs").iterdir())).write_text('{"version": 99}')
+    (newer := min(Path("out/runs").iterdir())).write_text('{"version": 99}')
     ended = acmap("sweep", "suite.toml", "--out", "out")
     assert ended.code == 0 and "newer format" in ended.err and newer.read_text() == '{"version": 99}'

@@ -90,7 +90,7 @@ def test_damaged_cache_entries_and_results_are_made_again(shapes, backbone):
     for number, file in enumerate(cached_files(Path("out/cache"))):
         content = file.path.read_bytes()
         file.path.write_bytes(content[:-1] + bytes([content[-1] ^ 1]) if number % 2 else content[:30])
-    next(Path("out/runs").iterdir()).write_text('{"version": 1, "id"')
+    min(Path("out/runs").iterdir()).write_text('{"version": 1, "id"')
     again = run(shapes, backbone, "--out", "out")
     assert numbers(again.json) == numbers(clean) and "computing it again" in again.err
 

@@ -123,7 +123,7 @@ def test_jobs_share_a_device_but_a_timing_runs_alone(shapes, backbone):
     write_suite("suite.toml", backbone, [shapes], settings={"jobs_per_device": 2}, seeds=[1, 2], timing={"repeats": 1})
     assert acmap("sweep", "suite.toml", "--out", "out", "--no-report").code == 0
     assert all("shared by 2" in result["environment"]["hardware"] for result in results_in("out"))
-    timing = next(Path("out/analyses").iterdir())
+    [timing] = Path("out/analyses").iterdir()
     assert "shared" not in timing.read_text()
     assert acmap("sweep", "suite.toml", "--out", "alone", "--no-report", "--set", "jobs_per_device=1").code == 0
     shared, alone = (json.loads(Path(out, "progress", timing.name).read_text()) for out in ("out", "alone"))

@@ -66,7 +66,8 @@ def test_inspect(model):
     found = acmap("inspect", "model", "--json").json
     assert found["classes"] == {"ant": 6, "bee": 7, "cat": 6, "dog": 3} and found["lessons"][1] == {"bee": 1, "dog": 3}
     assert (found["method"], found["settings"]["rank"], found["undo"]) == ("acmap", 4, "learn bee, dog")
-    assert found["state_bytes"] == next(Path("model").glob("state-2-*")).stat().st_size
+    [state] = Path("model").glob("state-2-*")
+    assert found["state_bytes"] == state.stat().st_size
     assert "Lesson 2: bee, dog" in acmap("inspect", "model").out and "no model" in refusal("inspect", "absent")
 
 

@@ -151,7 +151,7 @@ def test_what_a_model_refuses(model, questions):
     Model("model").learn(new)
     with pytest.raises(UserError, match="Another process"):
         model.learn(lesson(2))
-    next(Path("model").glob("state-*")).write_bytes(b"")
+    Path("model", json.loads(Path("model/model.json").read_text())["state_file"]).write_bytes(b"")
     assert "damaged" in refusal("predict", "model", questions)
     Path("model/model.json").write_text(before.replace('"version":2', '"version":3'))
     assert "newer format" in refusal("predict", "model", questions)
