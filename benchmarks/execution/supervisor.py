@@ -38,9 +38,8 @@ def supervise(
     seats = seats[: len(items)]
     usable = _WorkerPool(folder, jobs, seats).work(on_tick)
     if len(set(seats)) < len(seats) and any(item.kind == "timing" for item in items):
-        _WorkerPool(folder, jobs, usable[:1]).work(
-            on_tick
-        )  # Workers that share a device leave the timings to one alone.
+        # Workers that share a device leave the timings to one alone.
+        _WorkerPool(folder, jobs, usable[:1]).work(on_tick)
 
 
 class _WorkerPool:
@@ -70,7 +69,7 @@ class _WorkerPool:
     def _start(self, number: int) -> None:
         seat, seats = self._seats[number], list(self._seats.values())
         # -P, because a `datasets` folder in the working directory would shadow Hugging Face's.
-        command = [sys.executable, "-P", "-m", "acmap.benchmarks.execution.worker", str(self._folder.path), seat.device]
+        command = [sys.executable, "-P", "-m", "acmap.benchmarks.execution", str(self._folder.path), seat.device]
         command += ["" if seat.loaders is None else str(seat.loaders), *(job.id for job in self._jobs)]
         environment = {**considerate_environment(), WORKER_COUNTS: f"{seats.count(seat)} {len(seats)}"}
         self._workers[number] = subprocess.Popen(

@@ -1,11 +1,10 @@
-"""The process that a supervisor starts."""
+"""A worker: it does the items of its jobs that no other has."""
 
 import faulthandler
 import os
 import signal
 import sys
 import threading
-import traceback
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,13 +13,13 @@ from filelock import Timeout
 
 from acmap.benchmarks.execution.attempt import attempt as attempt
 from acmap.benchmarks.execution.attempt import compute as compute
-from acmap.benchmarks.execution.supervisor import BAD_DEVICE, START_ANOTHER, WORKER_COUNTS
+from acmap.benchmarks.execution.supervisor import START_ANOTHER, WORKER_COUNTS
 from acmap.benchmarks.jobs import Job, Resources
 from acmap.benchmarks.output import Folder
 from acmap.benchmarks.session import Session
 from acmap.engine import devices
 from acmap.support.documents import read_stored
-from acmap.support.errors import DeviceError, UserError
+from acmap.support.errors import UserError
 from acmap.support.process import leave
 from acmap.support.terminal import show_messages
 
@@ -83,14 +82,3 @@ def main(out: str, device: str, loaders: str, *job_ids: str) -> None:
     for wait in (False, True):  # Then what other workers have not begun; last, what they or other sweeps are doing.
         for job in jobs:
             _work_through(folder, job, session, wait=wait)
-
-
-if __name__ == "__main__":
-    try:
-        main(*sys.argv[1:])
-    except DeviceError:
-        leave(BAD_DEVICE)
-    except Exception:
-        traceback.print_exc()
-        leave(1)
-    leave(0)

@@ -1,5 +1,6 @@
 """What a process of acmap's own does on starting and ending. The library does none of it."""
 
+import gc
 import os
 import sys
 import threading
@@ -18,6 +19,12 @@ def considerate_environment() -> dict[str, str]:
     return {**spinning, **os.environ}
 
 
+def collect_old_objects_seldom() -> None:
+    """Or Python walks all of torch again and again while importing it, which takes a third of the start-up."""
+    youngest, middle, _ = gc.get_threshold()
+    gc.set_threshold(youngest, middle, 1000)
+
+
 def leave(status: int) -> NoReturn:
     """Without waiting for threads that a method has left behind."""
     for stream in (sys.stdout, sys.stderr):
@@ -29,6 +36,7 @@ def leave(status: int) -> NoReturn:
 def as_program(work: Callable[[], None]) -> None:
     """Do it as the process's whole work: considerately, and ending when it ends, never earlier as a success."""
     os.environ.update(considerate_environment())
+    collect_old_objects_seldom()
     own = os.getpid()
 
     def exit_loudly(status: int) -> NoReturn:
