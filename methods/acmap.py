@@ -12,6 +12,7 @@ from acmap.engine.settings import Recipe
 from acmap.engine.task import Inputs, Task
 from acmap.methods import paper
 from acmap.methods.base import Method
+from acmap.methods.parts.adapter_training import running_mean
 from acmap.methods.parts.heads import WithHead, make_head
 
 
@@ -65,7 +66,7 @@ class ACMap(Method):
 
     def merge(self, merged: Adapter, newest: Adapter) -> Adapter:
         """The merged adapter after task `self.tasks`, from the second on. The paper's rule is the running mean."""
-        return Adapter.mix([merged, newest], [1 - 1 / self.tasks, 1 / self.tasks])
+        return running_mean(merged, newest, self.tasks)
 
     def _map_and_add(self, task: Task) -> None:
         """Shift each old task's prototypes as far as the new task's centroid moved between the two adapters."""

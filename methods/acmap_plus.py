@@ -9,14 +9,15 @@ from torch import Tensor
 from acmap.engine.adapters.adapter import Adapter
 from acmap.engine.task import Inputs, Task
 from acmap.methods.base import Method
-from acmap.methods.parts.adapter_training import WarmRecipe, train_warm
+from acmap.methods.parts.adapter_training import WarmRecipe, running_mean, train_warm
+from acmap.methods.parts.drift import Drift, MappingName
 from acmap.methods.parts.heads import HEAD, HeadName, make_head
 
 
 class ACMapPlus(Method):
     class Settings(WarmRecipe):
         go_on_from: Literal["last", "first"] = "last"
-        mapping: Literal["ridge", "shift", "none"] = "ridge"
+        mapping: MappingName = "ridge"
         head: HeadName = Field("whitened-cosine", description=HEAD)
 
     title = "ACMap+"
@@ -41,23 +42,12 @@ class ACMapPlus(Method):
         start, earlier = self.start or self.bench.fresh_adapter(task, self.settings), self.merged
         newest = train_warm(self.bench, task, start, self.settings)
         self.start = newest if self.tasks == 1 or self.settings.go_on_from == "last" else start
-        self.merged = Adapter.mix([earlier, newest], [1 - 1 / self.tasks, 1 / self.tasks]) if earlier else newest
+        self.merged = running_mean(earlier, newest, self.tasks)
         self.head.observe(self.bench, task, [self.merged])
         if earlier and self.settings.mapping != "none":
             before, after = self.bench.features(task.images, [earlier, self.merged]).unbind(1)
-            self.prototypes = self.prototypes + (after - before).mean(0) + self._correction(before, after)
+            self.prototypes = Drift(before, after, self.settings.mapping).move_points(self.prototypes)
         self.prototypes = torch.cat([self.prototypes, self.bench.class_means(task, [self.merged])[:, 0]])
-
-    def _correction(self, before: Tensor, after: Tensor) -> Tensor | float:
-        """What the mean shift misses at each prototype, by ridge regression of the features' change on the features."""
-        centre = before.mean(0)
-        centred, change = (before - centre).double(), (after - before).double()
-        # As strong as one image, so that with few images it stays near the shift.
-        penalty = float(centred.square().sum(1).mean())
-        if self.settings.mapping == "shift" or penalty == 0:
-            return 0
-        slope: Tensor = torch.linalg.solve(centred.T @ centred + penalty * torch.eye(len(centre)), centred.T @ change)
-        return (self.prototypes - centre) @ slope.float()
 
     def score(self, images: Inputs) -> Tensor:
         return self.head.score(

@@ -24,7 +24,12 @@ FAMILIES = {
         "min": "min:MiN",
         "care": "care:CaRE",
     },
-    "Merged adapters": {"acmap": "acmap:ACMap", "acmap-plus": "acmap_plus:ACMapPlus", "acmap-bank": "bank:ACMapBank"},
+    "Merged adapters": {
+        "acmap": "acmap:ACMap",
+        "acmap-plus": "acmap_plus:ACMapPlus",
+        "acmap-max": "acmap_max:ACMapMax",
+        "acmap-bank": "bank:ACMapBank",
+    },
     "With stored images": {"er": "er:ER", "derpp": "derpp:DERpp", "icarl": "icarl:ICaRL", "joint": "joint:Joint"},
 }
 PLACES = {name: place for members in FAMILIES.values() for name, place in members.items()}

@@ -24,7 +24,7 @@ from acmap.reports.tables.comparison import confusion_table, published_table
 from acmap.reports.tables.cost import cost_table
 from acmap.reports.tables.formats import as_csv, as_latex, as_markdown, as_text
 from acmap.reports.tables.notes import caveats, describe_columns, own_settings
-from acmap.reports.tables.paired import paired_table, plus_ablation_table
+from acmap.reports.tables.paired import ablation_table, paired_table, plus_ablation_table
 from acmap.reports.tables.scenarios import few_shot_table, frequency_table
 from acmap.reports.tables.settings import settings_table
 from acmap.reports.tables.table import Table
@@ -95,6 +95,7 @@ def all_tables(collection: Collection, grid: Grid) -> list[Table]:
         frequency_table(grid),
         few_shot_table(grid),
         plus_ablation_table(grid),
+        ablation_table(grid, "acmap-max"),
         tuning_table(grid, validation=True),
         tuning_table(grid, validation=False),
         confusion_table(grid),

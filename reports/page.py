@@ -31,6 +31,7 @@ _OPEN = (
     "ablation-ir-cm",
     "ablation-early-stop",
     "ablation-acmap-plus",
+    "ablation-acmap-max",
 )
 _FIGURE_TITLES = {
     "accuracy-against-time": "Accuracy against inference time",

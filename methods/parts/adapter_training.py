@@ -28,6 +28,11 @@ def first_adapter(bench: Workbench, task: Task, recipe: Recipe) -> Adapter | Non
     return None
 
 
+def running_mean(mean: Adapter | None, newest: Adapter, count: int) -> Adapter:
+    """Of `count` adapters, from the mean of those before the newest."""
+    return Adapter.mix([mean, newest], [1 - 1 / count, 1 / count]) if mean else newest
+
+
 class LaterEpochs(Typed):
     later_epochs_share: float = Field(1, gt=0)  # of `epochs`, for the tasks after the first
 

@@ -53,9 +53,12 @@ class WhitenedHead(CosineHead):
 
     def observe(self, bench: Workbench, task: Task, adapters: Adapters | Learner) -> None:
         if isinstance(adapters, Learner):
-            features = bench.encode(task.images, adapters).double()
+            self.add(task, bench.encode(task.images, adapters))
         else:
-            features = bench.features(task.images, adapters).flatten(1).double()
+            self.add(task, bench.features(task.images, adapters).flatten(1))
+
+    def add(self, task: Task, features: Tensor) -> None:
+        features = features.double()
         deviations = features - task.means(features)[task.labels]
         self.scatter = self.scatter + deviations.T @ deviations
         self.images += len(features)
@@ -89,11 +92,11 @@ class WhitenedCosineHead(WhitenedHead):
 
     def score(self, features: Tensor, prototypes: Tensor) -> Tensor:
         centre = prototypes.mean(0) * (len(prototypes) > 1)
-        return cosines((features - centre) @ self._whitening, (prototypes - centre) @ self._whitening)
+        return cosines((features - centre) @ self.whitening, (prototypes - centre) @ self.whitening)
 
     def _prepare(self, factor: Tensor) -> None:
         identity = torch.eye(len(factor), dtype=torch.float64)
-        self._whitening: Tensor = torch.linalg.solve_triangular(factor.T, identity, upper=True).float()
+        self.whitening: Tensor = torch.linalg.solve_triangular(factor.T, identity, upper=True).float()
 
 
 _HEADS = {"cosine": CosineHead, "whitened": WhitenedHead, "whitened-cosine": WhitenedCosineHead}

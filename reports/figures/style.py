@@ -28,7 +28,7 @@ _PALETTE = {
     "l2p": "B8A000", "dualprompt": "77772A", "coda-prompt": "AA7744", "inflora": "7B4FD0", "sd-lora": "C2549D",
     "simplecil": "2F9BD6", "aper": "009E73", "ranpac": "CC79A7", "fecam": "2F8F80",
     "ease": "0072B2", "ssiat": "332288", "mos": "AA4499", "tuna": "117733", "min": "5D9C00", "care": "00899B",
-    "acmap": "D55E00", "acmap-plus": "CC0022", "acmap-bank": "D19000",
+    "acmap": "D55E00", "acmap-plus": "CC0022", "acmap-max": "7A0A3C", "acmap-bank": "D19000",
     "er": "4D6070", "derpp": "70504D", "icarl": "506B4D", "joint": "000000",
 }  # fmt: skip
 COLOURS = {name: f"#{colour}" for name, colour in _PALETTE.items()}

@@ -257,7 +257,7 @@ def test_the_shrunk_rivals_suite_reaches_a_report(shapes, backbone):
     assert acmap("sweep", "rivals", "--cluster", "slurm", *shrunk).code == 0
     wait_until(queue_is_empty)
     rows = Path("out/rivals/report/tables/main.md").read_text()
-    assert all(kind.title in rows for name, kind in BUILT_IN.items() if name not in ("acmap-plus", "acmap-bank"))
+    assert all(kind.title in rows for name, kind in BUILT_IN.items() if not name.startswith("acmap-"))
     assert "missing" not in rows and "Joint (whitened-cosine) ‡" in rows
 
 

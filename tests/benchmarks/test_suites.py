@@ -208,7 +208,7 @@ def test_mistakes_in_cluster_settings(flags, message):
 def test_the_rivals_suite_holds_the_papers_and_every_method_is_counted():
     paper, rivals = ({run.id: run for run in runs_of(dry_plan(name, seeds=[1]))} for name in ("paper", "rivals"))
     assert paper.keys() < rivals.keys()
-    assert {run.method.name for run in rivals.values()} == BUILT_IN.keys() - {"acmap-plus", "acmap-bank"}
+    assert {run.method.name for run in rivals.values()} == BUILT_IN.keys() - {"acmap-plus", "acmap-max", "acmap-bank"}
     plan = dry_plan("rivals", seeds=[1], datasets=["vtab"])
     counted = estimate(plan, plan.items)
     first_of_each = {item.run.method.name: counted.passes[item.id] for item in reversed(plan.items)}

@@ -72,7 +72,8 @@ def test_a_change_has_the_effect_that_it_has_on_stock_timm_and_no_other(bench, c
 def test_it_takes_the_options_that_the_frozen_backbone_takes(bench):
     tokens, prefixes = torch.randn(3, 2, 24), {1: (torch.randn(3, 4, 24), torch.randn(3, 4, 24))}
     private = bench.private_backbone()
-    for options in ({"tokens": tokens, "read": "prompts"}, {"prefixes": prefixes}, {"blocks": 2, "read": "tokens"}, {}):
+    with_tokens = [{"tokens": tokens, "read": "prompts"}, {"tokens": tokens, "patch_means": (1, 0)}]
+    for options in (*with_tokens, {"prefixes": prefixes}, {"blocks": 2, "read": "tokens"}, {}):
         close(private(PIXELS, **options), bench.vit(PIXELS, **options))
 
 

@@ -93,6 +93,8 @@ def test_tokens_join_the_sequence_before_the_patches():
         torch.testing.assert_close(run_it(pixels, tokens=tokens, read=read), part, atol=1e-5, rtol=0)
     with pytest.raises(ValueError, match="image, length, width"):
         run_it(pixels, tokens=tokens[0])
+    with pytest.raises(ValueError, match="before the last"):
+        run_it(pixels, patch_means=(2,))
 
 
 def test_an_interrupted_step_does_not_change_the_next_training(tasks, monkeypatch):

@@ -33,7 +33,7 @@ def assert_serves_as_it_predicts(model, file):
             assert (row.max() < about["unknown_below"]) == expected.unknown
 
 
-@pytest.mark.parametrize("name", ["simplecil", "acmap-plus"])
+@pytest.mark.parametrize("name", ["simplecil", "acmap-plus", "acmap-max"])
 def test_the_file_has_known_renamed_and_forgotten_classes_as_the_model_does(backbone, name):
     model = Model("model", method=name, backbone=backbone, settings=UNCROPPED)
     model.learn(lesson(0))

@@ -109,8 +109,9 @@ def test_features_against_stock_timm(engine, plain, tasks, benchmark, record):
 
 
 @pytest.mark.parametrize("count", [4, 40])
-def test_acmap_plus_against_simplecil(scoring, ratio, record, count):
-    record(f"ACMap+ / SimpleCIL at {count} tasks", ratio(scoring("acmap-plus", count), scoring("simplecil", count), 21))
+@pytest.mark.parametrize("name", ["acmap-plus", "acmap-max"])
+def test_our_methods_against_simplecil(scoring, ratio, record, name, count):
+    record(f"{name} / SimpleCIL at {count} tasks", ratio(scoring(name, count), scoring("simplecil", count), 21))
 
 
 def test_acmap_does_not_grow(scoring, ratio, record):

@@ -80,7 +80,7 @@ class CountingEngine(Backend):
             given += module.parameters() if isinstance(module, nn.Module) else []
         trains = torch.is_grad_enabled() and any(each.requires_grad for each in given)
         self._passes += len(pixels) * (1 + trains) * (how.blocks or self.depth) / self.depth
-        shape = (len(pixels), *([] if how.read == "feature" else [2]), self.width)
+        shape = (len(pixels), *([] if how.read == "feature" else [2]), self.width * (1 + len(how.patch_means)))
         return torch.rand(shape, generator=self._generator).requires_grad_(trains)
 
     def decode(self, images: Images) -> Tensor:

@@ -36,14 +36,16 @@ class Vit:
         prefixes: Mapping[int, Prefix] | None = None,
         read: Read = "feature",
         blocks: int | None = None,
+        patch_means: tuple[int, ...] = (),
     ) -> Tensor:
         """float32 outputs, after the final norm.
 
         `tokens`, (image, count, width), join the sequence as they are, before the patches. `prefixes` gives, by
         block, keys and values of (image, length, width) to put before that block's own. `read` is "feature" for
         (image, width), "prompts" for the outputs of `tokens`, or "tokens" for all. `blocks` stops after that many.
+        `patch_means` names blocks whose mean patch tokens are joined to the feature, the earliest block first.
         """
-        return self.run(pixels, Pass(adapter, tokens, prefixes or {}, read, blocks))
+        return self.run(pixels, Pass(adapter, tokens, prefixes or {}, read, blocks, patch_means=patch_means))
 
     def run(self, pixels: Tensor, how: Pass) -> Tensor:
         blocks = self.depth if how.blocks is None else how.blocks
@@ -70,6 +72,8 @@ class Vit:
             raise ValueError(f'read must be "feature", "tokens", or with tokens given "prompts"; not {how.read!r}.')
         if not 1 <= blocks <= self.depth or not set(how.prefixes) <= set(range(blocks)):
             raise ValueError(f"The backbone has blocks 0 to {self.depth - 1}, and prefixes must be on those that run.")
+        if how.patch_means and (how.read != "feature" or not set(how.patch_means) <= set(range(blocks - 1))):
+            raise ValueError(f'patch_means needs read="feature", and blocks before the last that runs, {blocks - 1}.')
         for part in (how.tokens, *(part for prefix in how.prefixes.values() for part in prefix)):
             if part is not None and (part.dim() != 3 or (len(part), part.shape[2]) != (images, self.width)):
                 wanted = f"(image, length, width) = ({images}, any, {self.width})"

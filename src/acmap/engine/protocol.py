@@ -31,6 +31,7 @@ class Pass:
     read: Read = "feature"
     blocks: int | None = None
     backbone: nn.Module | None = None  # a private copy, in place of the frozen one
+    patch_means: tuple[int, ...] = ()
 
 
 class Trainee(Protocol):

@@ -146,7 +146,14 @@ class Engine(Backend):
         return self.normalised(torch.cat([none, *self._pixels(images, augmentation)]))
 
     def run(self, pixels: Tensor, how: Pass) -> Tensor:
-        if how.adapter or how.tokens is not None or how.prefixes or how.blocks or how.read != "feature":
+        if (
+            how.adapter
+            or how.tokens is not None
+            or how.prefixes
+            or how.blocks
+            or how.read != "feature"
+            or how.patch_means
+        ):
             self.require_blocks()
         with self._settings():
             if how.backbone or not self.has_blocks:
@@ -226,9 +233,9 @@ class Engine(Backend):
         shares_first_block = blocks > 1 and not network.adapts_attention and 0 not in how.prefixes
         after_attention, tokens = stem.first_block() if shares_first_block else (None, stem.tokens)
         streams = (tokens, after_attention, dict(how.prefixes))
-        options = (stem.prompts, how.read, blocks)
+        options = (stem.prompts, how.read, blocks, how.patch_means)
         if self.compiled or self.device.type != "cpu":
-            kind = (network.dropout, how.read, blocks, tuple(how.prefixes), torch.is_grad_enabled())
+            kind = (network.dropout, how.read, blocks, how.patch_means, tuple(how.prefixes), torch.is_grad_enabled())
             self._rehearse(kind, network, weights, streams, options)
         return self._call(network, weights, *streams, *options)
 

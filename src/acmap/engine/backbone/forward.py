@@ -64,10 +64,12 @@ class Network(nn.Module):
         prompts: int,
         read: Read,
         blocks: int,
+        patch_means: tuple[int, ...] = (),
     ) -> Tensor:
         """`x` is the stem's tokens; or with `after_attention`, the two are the frozen first block's streams."""
         vit, h = self.vit, after_attention
         needed = {"feature": 1 if vit.global_pool == "token" else None, "prompts": vit.num_prefix_tokens + prompts}
+        means = []
         for index, layer in enumerate(list(vit.blocks)[:blocks]):
             adapted = isinstance(layer, BottleneckLayer)
             if index or h is None:
@@ -75,11 +77,19 @@ class Network(nn.Module):
                 h, x = _block(layer.base_layer if adapted else layer, x, prefixes.get(index), queries)
             if adapted:
                 x = layer.adapt(h, x)
+            if index in patch_means:
+                means.append(mean_patch(vit, x, prompts))
         tokens = vit.norm(x).float()
         if read == "prompts":
             tokens = tokens[:, vit.num_prefix_tokens : vit.num_prefix_tokens + prompts]
         output: Tensor = vit.fc_norm(vit.pool(tokens)) if read == "feature" else tokens
-        return output
+        return torch.cat([output, *means], dim=1) if means else output
+
+
+def mean_patch(vit: Any, tokens: Tensor, prompts: int) -> Tensor:
+    """Of a block's output, after the final norm."""
+    patches: Tensor = vit.norm(tokens[:, vit.num_prefix_tokens + prompts :])
+    return patches.float().mean(1)
 
 
 def _block(block: Any, x: Tensor, prefix: Prefix | None, queries: int | None) -> Streams:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from acmap.engine.backbone.forward import mean_patch
 from acmap.engine.protocol import Pass, Prefix
 
 
@@ -24,9 +25,15 @@ def own_forward(model: Any, pixels: Tensor, how: Pass) -> Tensor:
             # In bf16 on a CPU, the fused attention's backward pass is 3 to 5 times slower than the plain one's.
             for attention in (module for module in model.modules() if hasattr(module, "fused_attn")):
                 stack.enter_context(_set(attention, "fused_attn", False))
+        outputs: list[Tensor] = []
+        for block in set(how.patch_means):
+            stack.enter_context(model.blocks[block].register_forward_hook(lambda _, __, out: outputs.append(out)))
         output: Tensor = model(pixels) if how.read == "feature" else model.forward_features(pixels)
-    if how.read == "prompts" and how.tokens is not None:
-        output = output[:, model.num_prefix_tokens : model.num_prefix_tokens + how.tokens.shape[1]]
+    prompts = 0 if how.tokens is None else how.tokens.shape[1]
+    if how.patch_means:
+        output = torch.cat([output, *(mean_patch(model, each, prompts) for each in outputs)], dim=1)
+    if how.read == "prompts":
+        output = output[:, model.num_prefix_tokens : model.num_prefix_tokens + prompts]
     return output.float()
 
 
