@@ -159,6 +159,7 @@ def _copied_state(method: Method) -> tuple[str, bytes]:
 def _through_storage(method: Method, new: Callable[[], Method]) -> Method:
     outline, tensors = _copied_state(method)
     restore(blank := new(), unpack(json.loads(outline), safetensors.torch.load(tensors)))
+    blank.bench.rows = method.bench.rows
     return blank
 
 

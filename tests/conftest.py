@@ -1,7 +1,10 @@
 import gc
 import os
 import shutil
+import subprocess
+from types import SimpleNamespace
 
+import forked
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -38,6 +41,20 @@ def own_working_directory(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def nothing_said_yet():
     say_once.cache_clear()
+
+
+@pytest.fixture(autouse=True)
+def workers_start_quickly(monkeypatch):
+    """Those of a sweep in the test's own process. A spawned command and a SLURM job start theirs as usual."""
+    if not torch.cuda.is_available():  # CUDA does not survive a fork.
+        quick = SimpleNamespace(Popen=forked.Worker, PIPE=subprocess.PIPE)
+        monkeypatch.setattr("acmap.benchmarks.execution.supervisor.subprocess", quick)
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    """For a test of a report's tables. A figure takes a second."""
+    monkeypatch.setattr("acmap.reports.build.all_pictures", lambda *_: [])
 
 
 def pytest_collection_modifyitems(items):

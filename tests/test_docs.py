@@ -33,7 +33,7 @@ def blocks(page):
 
 @pytest.fixture
 def follow():
-    """Does what a page says. A block that starts with a file's name is saved, and `console` blocks are only shown."""
+    """Does what a page says, for one epoch. A block that starts with a file's name is saved; `console` is not run."""
     try:
         find_weights("facebook/dinov2-small")
     except UserError as error:
@@ -41,6 +41,7 @@ def follow():
 
     def do(page):
         for language, code in blocks(page):
+            code = re.sub(r"epochs( ?= ?)\d+", r"epochs\g<1>1", code)
             if named := re.match(r"# (\w+\.\w+)\n", code):
                 Path(named[1]).write_text(code)
             elif language == "python":

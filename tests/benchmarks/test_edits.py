@@ -55,7 +55,8 @@ def test_an_edit_of_acmaps_own_source_renames_and_marks_the_runs_that_use_it(sha
         "methods": methods,
         "settings": SETTINGS,
     }
-    script = f"import acmap, json; print(json.dumps([r.model_dump() for r in acmap.sweep({suite}, out='out')]))"
+    results = f"acmap.sweep({suite}, out='out', report=False)"
+    script = f"import acmap, json; print(json.dumps([each.model_dump() for each in {results}]))"
 
     def after_adding(file, line):
         with (copy / file).open("a") as source:

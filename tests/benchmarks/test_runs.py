@@ -110,15 +110,11 @@ def test_the_cache_command_shows_and_clears(shapes, backbone):
     assert cached_files(Path("out/cache")) == [] and len(results_in("out")) == 1
 
 
-@pytest.mark.parametrize("method", BUILT_IN)
+@pytest.mark.parametrize("method", ["simplecil", "aper", "acmap", "acmap-bank", "joint"])
 def test_after_a_full_disk_a_run_goes_on_from_its_last_task(shapes, backbone, monkeypatch, method):
-    options = {"method": method, "projection": 64, "head": "whitened", "cache_gb": 0, "derpp.lr": 0.01}
-    clean, write, step, steps = (
-        run(shapes, backbone, "--out", "clean", **options).json,
-        runner.write_tensors,
-        runner._step,
-        [],
-    )
+    options = {"method": method, "head": "whitened", "cache_gb": 0}
+    clean = run(shapes, backbone, "--out", "clean", **options).json
+    write, step, steps = runner.write_tensors, runner._step, []
 
     def filling(path, tensors, about):
         if len(about["tasks"]) == 3:

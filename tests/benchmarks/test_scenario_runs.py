@@ -115,7 +115,7 @@ def test_each_scenario_is_counted_and_has_a_column_of_its_own(shapes, backbone):
     assert library.load_results("out").to_frame()["backward_transfer"].notna().all()
 
 
-def test_each_scenario_is_tuned_on_its_own(shapes, backbone):
+def test_each_scenario_is_tuned_on_its_own(shapes, backbone, no_figures):
     grid = {"name": "acmap", "grid": {"early_stop": [0, 5]}}
     work_here(write_scenarios(shapes, backbone, [grid], settings={"evaluate_on": "val"}))
     acmap("report", "out")

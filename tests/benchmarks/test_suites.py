@@ -219,9 +219,13 @@ def test_counted_passes_are_those_spent_on_uneven_classes(own_shapes, backbone):
     for number in range(4):
         for file in sorted((own_shapes / "train" / f"class0{number}").iterdir())[: number + 1]:
             file.unlink()
-    exact = [name for name, kind in BUILT_IN.items() if kind.plan == "exact" and name not in ("tuna", "joint")]
-    # Or their first adapters would be SSIAT's and ACMap+'s, which a count does not foresee.
-    exact += [{"name": name, "settings": {"rank": 3}} for name in ("tuna", "joint")]
+    ranks = {
+        "tuna": 3,
+        "joint": 3,
+        "acmap-max": 2,
+    }  # Or they share SSIAT's and ACMap+'s adapters, unforeseen by a count.
+    exact = [name for name, kind in BUILT_IN.items() if kind.plan == "exact" and name not in ranks]
+    exact += [{"name": name, "settings": {"rank": rank}} for name, rank in ranks.items()]
     plan = work_here(
         write_suite(
             "suite.toml",

@@ -83,13 +83,13 @@ def test_a_grid_gives_a_table_figures_and_a_suite_of_the_best(shapes, backbone):
     assert {row["dataset"] for row in table("main")} == {"shapes B0-Inc2", "shapes B0-Inc2 (validation)"}
 
 
-def test_a_grid_on_test_images_is_called_that_and_gives_no_best(shapes, backbone):
+def test_a_grid_on_test_images_is_called_that_and_gives_no_best(shapes, backbone, no_figures):
     work_here(write_suite("suite.toml", backbone, [shapes], [{"name": "aper", "grid": {"lr": [0.1, 1]}}, "simplecil"]))
     assert "scored on test images" in acmap("report", "out").out
     assert len(table("tuning-on-test")) == 2 and len(table("main")) == 3 and not Path("out/report/best.toml").exists()
 
 
-def test_each_backbone_has_its_column_and_its_best(shapes, backbone):
+def test_each_backbone_has_its_column_and_its_best(shapes, backbone, no_figures):
     backbones = [
         {"name": backbone, "label": "A"},
         {"name": save_backbone(Path("b"), 1), "label": "B", "settings": {"image_size": 8}},
@@ -135,7 +135,7 @@ def test_a_single_task_is_warned_of(shapes, backbone):
     assert "single task" in ended.err and "single task" in ended.json["dataset"]["notes"][0]
 
 
-def test_a_point_that_two_grids_share_stays_in_both(shapes, backbone):
+def test_a_point_that_two_grids_share_stays_in_both(shapes, backbone, no_figures):
     methods = [{"name": "ease", "grid": {"alpha": [0.1, 1]}}, {"name": "ease", "grid": {"rank": [2, 4]}}]
     work_here(write_suite("suite.toml", backbone, [shapes], methods, VAL))
     acmap("sweep", write_suite("plain.toml", backbone, [shapes], ["ease"], VAL), "--out", "out")
@@ -155,13 +155,13 @@ def best_after(shapes, backbone, *sweeps):
     return [entry.settings for entry in load_suite(load_results("out").report().with_name("best.toml")).methods]
 
 
-def test_the_best_is_of_the_grid_as_it_was_last_swept(shapes, backbone):
+def test_the_best_is_of_the_grid_as_it_was_last_swept(shapes, backbone, no_figures):
     assert best_after(shapes, backbone, ({"rank": [2, 3]}, [1]), ({"rank": [3]}, [1]))[0]["rank"] == 3
     assert [each["rank"] for each in best_after(shapes, backbone, ({"rank": [2]}, [1]))] == [2]
     assert [each["rank"] for each in best_after(shapes, backbone, ({"rank": [5], "lr": [0.1]}, [1]))] == [5]
 
 
-def test_best_toml_gives_no_entry_the_setting_of_others(shapes, backbone):
+def test_best_toml_gives_no_entry_the_setting_of_others(shapes, backbone, no_figures):
     methods = [{"name": name, "settings": {"head": "whitened-cosine"}} for name in ("simplecil", "aper")]
     work_here(write_suite("suite.toml", backbone, [shapes], [*methods, {"name": "ease", "grid": {"lr": [0.1]}}], VAL))
     plan = plan_of(load_results("out").report().with_name("best.toml"))

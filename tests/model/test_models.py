@@ -6,11 +6,10 @@ import json
 import os
 import re
 import shutil
-import subprocess
-import sys
 from itertools import count, islice
 from pathlib import Path
 
+import forked
 import numpy as np
 import pytest
 import torch
@@ -41,16 +40,15 @@ def test_three_processes_teach_what_one_does(backbone, questions):
         for n, (name, _) in enumerate(VARIANTS)
     ]
     # Each process teaches one lesson to every model, because starting one takes seconds.
-    script = (
-        "import json, sys; from acmap.cli.main import app\nfor c in json.load(sys.stdin): app(c, standalone_mode=False)"
-    )
+    script = "from acmap.cli.main import app\nfor command in commands: app(command, standalone_mode=False)"
     for number in range(3):
         folder, commands = lesson(number), []
         for n, (name, _) in enumerate(VARIANTS):
             together[n].learn(folder, calibrate=False)
             first = ["--method", name, "--backbone", str(backbone), *set_flags(**settings[n])]
             commands.append(["learn", f"apart{n}", str(folder), "--no-calibrate", *(first if number == 0 else [])])
-        subprocess.run([sys.executable, "-P", "-c", script], input=json.dumps(commands), text=True, check=True)
+        (process := forked.start(exec, script, {"commands": commands})).join()
+        assert process.exitcode == 0
         shutil.rmtree(folder)
     for n, one in enumerate(together):
         assert one.classes == [name for names in LESSONS for name in names]

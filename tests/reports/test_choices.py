@@ -26,7 +26,7 @@ def many(three_seeds):
                 save_result("out", made_up_run(label, seed, method, dataset, settings=settings), [80, 60 + len(label)])
 
 
-def test_the_main_table_has_each_method_once(many):
+def test_the_main_table_has_each_method_once(many, no_figures):
     assert [row["method"] for row in report() if row["dataset"].startswith("toy")] == [
         "SimpleCIL",
         "EASE",
@@ -42,7 +42,7 @@ def test_the_main_table_has_each_method_once(many):
     )
 
 
-def test_rows_and_columns_are_chosen_and_ordered(many):
+def test_rows_and_columns_are_chosen_and_ordered(many, no_figures):
     rows = report("--rows", "acmap-plus,ACMap (no CM, L=10)", "--rows", "simplecil", "--columns", "toy,CUB")
     assert [row["method"] for row in rows[::2]] == ["ACMap+", "ACMap (no CM, L=10)", "SimpleCIL"]
     assert [row["dataset"] for row in rows[:2]] == ["toy B0-Inc5", "cub B0-Inc5"]
