@@ -33,7 +33,7 @@ def blocks(page):
 
 @pytest.fixture
 def follow():
-    """Does what a page says, for one epoch. A block that starts with a file's name is saved; `console` is not run."""
+    """Does what a page says, on few images. A block that starts with a file's name is saved; `console` is not run."""
     try:
         find_weights("facebook/dinov2-small")
     except UserError as error:
@@ -41,7 +41,7 @@ def follow():
 
     def do(page):
         for language, code in blocks(page):
-            code = re.sub(r"epochs( ?= ?)\d+", r"epochs\g<1>1", code)
+            code = re.sub(r"(epochs|_per_class)( ?= ?)\d+", r"\1\g<2>2", code)
             if named := re.match(r"# (\w+\.\w+)\n", code):
                 Path(named[1]).write_text(code)
             elif language == "python":
