@@ -26,7 +26,7 @@ def many(three_seeds):
                 save_result("out", made_up_run(label, seed, method, dataset, settings=settings), [80, 60 + len(label)])
 
 
-def test_the_main_table_has_each_method_once(many, no_figures):
+def test_the_main_table_has_each_method_once(many):
     assert [row["method"] for row in report() if row["dataset"].startswith("toy")] == [
         "SimpleCIL",
         "EASE",
