@@ -47,7 +47,7 @@ def nothing_said_yet():
 def workers_start_quickly(monkeypatch):
     """Those of a sweep in the test's own process. A spawned command and a SLURM job start theirs as usual."""
     if not torch.cuda.is_available():  # CUDA does not survive a fork.
-        quick = SimpleNamespace(Popen=forked.Worker, PIPE=subprocess.PIPE)
+        quick = SimpleNamespace(Popen=forked.Popen, PIPE=subprocess.PIPE)
         monkeypatch.setattr("acmap.benchmarks.execution.supervisor.subprocess", quick)
 
 

@@ -54,7 +54,7 @@ def follow():
 
 
 @pytest.mark.download
-def test_the_tutorial_ends_in_a_table_with_the_new_method_as_the_reference(follow):
+def test_the_tutorial_ends_in_a_table_with_the_new_method_as_the_reference(follow, no_figures):
     follow("tutorial.md")
     rows = re.findall(r"^(\w[^&]*) & .*[0-9].*\\\\$", Path("paper/tables/main.tex").read_text(), re.MULTILINE)
     assert rows == ["SimpleCIL", "ACMap (L=10)", "Moving"]

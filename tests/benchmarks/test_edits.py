@@ -5,10 +5,10 @@ import json
 import os
 import re
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
+import forked
 import pytest
 import torch
 from commands import ROOT, run
@@ -56,14 +56,20 @@ def test_an_edit_of_acmaps_own_source_renames_and_marks_the_runs_that_use_it(sha
         "settings": SETTINGS,
     }
     results = f"acmap.sweep({suite}, out='out', report=False)"
-    script = f"import acmap, json; print(json.dumps([each.model_dump() for each in {results}]))"
+    script = f"""
+import json, pathlib, sys
+sys.path.insert(0, {str(copy.parent)!r})
+import acmap
+pathlib.Path("after.json").write_text(json.dumps([each.model_dump() for each in {results}]))
+"""
 
     def after_adding(file, line):
         with (copy / file).open("a") as source:
             source.write(line)
         environment = {**os.environ, "PYTHONPATH": str(copy.parent)}
-        printed = subprocess.run([sys.executable, "-P", "-c", script], env=environment, capture_output=True, check=True)
-        return {result["method"]["name"]: result for result in json.loads(printed.stdout)}
+        (process := forked.start(exec, script, {}, environment=environment)).join()
+        assert process.exitcode == 0
+        return {result["method"]["name"]: result for result in json.loads(Path("after.json").read_text())}
 
     after = after_adding("methods/acmap.py", "\n_score = ACMap.score\nACMap.score = lambda *given: -_score(*given)\n")
     assert [after[name]["id"] == before[name]["id"] for name in methods] == [False, False, True]

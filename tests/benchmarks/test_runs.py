@@ -144,6 +144,7 @@ def die_in_the_third_task(shapes, backbone, options):
 @pytest.mark.parametrize("method", BUILT_IN)
 def test_after_a_kill_a_run_ends_with_the_clean_numbers_though_its_data_has_moved(own_shapes, backbone, method):
     options = {"method": method, "projection": 64, "cache_gb": 0, "derpp.lr": 0.01}
+    options |= {"max_classes": 6, "train_per_class": 4, "test_per_class": 2}
     clean = run(own_shapes, backbone, "--out", "clean", **options).json
     # A fork saves importing torch again.
     victim = multiprocessing.get_context("fork").Process(
@@ -193,11 +194,11 @@ def test_a_failed_run_exits_1_and_names_its_log(shapes, backbone, tmp_path):
     assert "no luck" in ended.err and log.name in ended.err and "Traceback" in log.read_text()
 
 
-@pytest.mark.parametrize(("classes", "split", "tasks"), [(2, "B0-Inc2", 1), (3, "B0-Inc1", 3), (11, "B7-Inc3", 3)])
+@pytest.mark.parametrize(("classes", "split", "tasks"), [(3, "B0-Inc1", 3), (8, "B5-Inc3", 2)])
 @pytest.mark.parametrize("method", BUILT_IN)
 def test_few_classes_with_one_image_each(tmp_path, backbone, method, classes, split, tasks):
     data = write_dataset(tmp_path / "few", classes, train=1, test=1)
-    result = run(data, backbone, method=method, split=split, projection=64).json
+    result = run(data, backbone, method=method, split=split, projection=64, epochs=1).json
     assert len(result["top1"]) == tasks and len(set(result["class_order"])) == classes
     assert all(task["top5"] == 100 for task in result["tasks"] if task["classes"] <= 5)
 

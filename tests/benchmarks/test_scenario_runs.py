@@ -102,7 +102,7 @@ def test_a_run_on_domains_resumes(backbone, tmp_path):
     assert numbers_in("out") == numbers_in("whole")
 
 
-def test_each_scenario_is_counted_and_has_a_column_of_its_own(shapes, backbone):
+def test_each_scenario_is_counted_and_has_a_column_of_its_own(shapes, backbone, no_figures):
     write_scenarios(shapes, backbone, ["simplecil", "acmap"], seeds=[1, 2])
     forecast = acmap("sweep", "suite.toml", "--dry-run", "--json").json
     made = acmap("sweep", "suite.toml", "--out", "out", "--json").json["image_passes"]

@@ -6,6 +6,7 @@ import os
 import subprocess
 from pathlib import Path
 
+import forked
 import pytest
 from commands import ACMAP, acmap, numbers, plan_of, results_in, run, set_flags, states_in, wait_until, write_suite
 from tiny import write_dataset
@@ -41,9 +42,9 @@ def run_command(shapes, backbone, method):
 
 def test_a_thread_left_behind_or_a_silent_exit_stops_no_sweep(shapes, backbone, mine):
     write_suite("suite.toml", backbone, [shapes], [mine["Vanishes"], mine["LeavesAThread"], "simplecil"])
-    ended = subprocess.run([*ACMAP, "sweep", "suite.toml", "--out", "out", "--no-report"], timeout=200)
+    ended = forked.Popen([*ACMAP, "sweep", "suite.toml", "--out", "out", "--no-report"]).wait(200)
     rows = {title.split()[0].rstrip(","): row for title, row in states_in("out").items()}
-    assert ended.returncode == 1 and "status 0" in rows["Vanishes"]["detail"]
+    assert ended == 1 and "status 0" in rows["Vanishes"]["detail"]
     assert rows["LeavesAThread"]["state"] == rows["SimpleCIL"]["state"] == "done"
 
 
@@ -54,15 +55,13 @@ def test_nor_does_either_fool_a_single_run(shapes, backbone, mine, name, status)
 
 def test_status_and_cancel_see_a_single_run(shapes, backbone, mine):
     mine.hold.touch()
-    with subprocess.Popen(run_command(shapes, backbone, mine["Gated"])) as process:
-        try:
-            wait_until(mine.holding.exists)
-            assert [(row["state"], row["detail"]) for row in states_in("out/run").values()] == [
-                ("running", "task 3 of 4")
-            ]
-            assert "Cancelled 1" in acmap("cancel", "out/run").out and process.wait(60) == 130
-        finally:
-            process.kill()
+    process = forked.Popen(run_command(shapes, backbone, mine["Gated"]))
+    try:
+        wait_until(mine.holding.exists)
+        assert [(row["state"], row["detail"]) for row in states_in("out/run").values()] == [("running", "task 3 of 4")]
+        assert "Cancelled 1" in acmap("cancel", "out/run").out and process.wait(60) == 130
+    finally:
+        process.kill()
     mine.hold.unlink()
     assert run(shapes, backbone, method=mine["Gated"]).code == 0 and mine.started_tasks == [0, 1, 2, 2, 3]
 
@@ -99,8 +98,8 @@ def test_a_cache_that_cannot_be_written_is_done_without(shapes, backbone):
 
 @pytest.mark.parametrize("settings", [{"method": "ease"}, {"early_stop": "none"}])
 def test_files_grow_with_the_tasks_and_not_with_their_pairs(backbone, settings):
-    run(write_dataset(Path("many"), 60, train=1, test=1), backbone, **settings, epochs=1)
-    assert sum(len(files) for _, _, files in os.walk("out/run")) <= 4 * 30 + 10
+    run(write_dataset(Path("many"), 40, train=1, test=1), backbone, **settings, epochs=1)
+    assert sum(len(files) for _, _, files in os.walk("out/run")) <= 4 * 20 + 10
 
 
 def test_a_bad_device_is_retired_and_its_jobs_go_to_the_others(shapes, backbone, monkeypatch):

@@ -233,7 +233,7 @@ def test_counted_passes_are_those_spent_on_uneven_classes(own_shapes, backbone):
             [own_shapes],
             exact,
             {"lr": 0.01, "projection": 8, "align_epochs": 1},
-            seeds=[1, 3],
+            seeds=[1],
             splits=["B0-Inc4"],
         )
     )

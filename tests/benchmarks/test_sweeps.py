@@ -3,9 +3,9 @@
 import os
 import random
 import signal
-import subprocess
 from pathlib import Path
 
+import forked
 import psutil
 import pytest
 from commands import ACMAP, FOUR, acmap, numbers_in, plan_of, results_in, states_in, wait_until, work_here, write_suite
@@ -26,11 +26,8 @@ def start():
     """Starts sweeps, each in a process group of its own, and leaves none behind."""
     started = []
 
-    def heed_ctrl_c():  # Tests that run in the background inherit an ignored SIGINT.
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
     def start_one():
-        started.append(subprocess.Popen([*ACMAP, *SWEEP], start_new_session=True, preexec_fn=heed_ctrl_c))
+        started.append(forked.Popen([*ACMAP, *SWEEP]))
         return started[-1]
 
     yield start_one
@@ -100,8 +97,7 @@ def test_sigkill_at_random_moments_changes_no_number(shapes, backbone, start):
     for _ in range(kills):
         before, process = notes(), start()
         wait_until(lambda before=before: notes() != before)
-        with pytest.raises(subprocess.TimeoutExpired):
-            process.wait(rng.uniform(0, 0.8))
+        assert process.wait(rng.uniform(0, 0.8)) is None
         os.killpg(process.pid, signal.SIGKILL)
         process.wait()
     assert len(results_in("out")) < 10 * kills

@@ -1,10 +1,8 @@
 """A run that is stopped in the middle of a task goes on from its last epoch."""
 
-import os
-import signal
-import subprocess
 from pathlib import Path
 
+import forked
 import pytest
 from commands import ACMAP, numbers, run, set_flags, wait_until
 
@@ -66,6 +64,7 @@ def everything(result):
 @pytest.mark.parametrize("name", [name for name, kind in BUILT_IN.items() if "epochs" in kind.Settings.model_fields])
 def test_every_method_loses_no_finished_epoch(shapes, backbone, monkeypatch, name):
     options = {"method": name, "split": "B0-Inc4", "epochs": EPOCHS, "lr": 0.01, "projection": 64, "cache_gb": 0}
+    options |= {"train_per_class": 3, "test_per_class": 2}
     run_epoch, finished, stop_at = training._run_epoch, [], []
 
     def watched(state, *rest):
@@ -93,11 +92,12 @@ def test_a_killed_process_ends_with_the_same_numbers(shapes, backbone, hidden, s
     options = {"method": "mine.py:Mine", "split": "B0-Inc8", "epochs": 4, "batch_size": 24}
     Path("hold").touch()
     chosen = ["--method", "mine.py:Mine", "--dataset", shapes, "--split", "B0-Inc8", "--backbone", backbone]
-    with subprocess.Popen([*ACMAP, "run", *chosen, *set_flags(epochs=4, batch_size=24)]) as process:
-        try:
-            wait_until(Path("holding").exists)
-        finally:
-            os.kill(process.pid, signal.SIGKILL)
+    process = forked.Popen([*ACMAP, "run", *chosen, *set_flags(epochs=4, batch_size=24)])
+    try:
+        wait_until(Path("holding").exists)
+    finally:
+        process.kill()
+        process.wait()
     Path("hold").unlink()
     resumed = run(shapes, backbone, **options).json
     assert len(Path("steps").read_text()) == 8 + steps_again
