@@ -1,4 +1,4 @@
-"""The upper bound: one adapter, trained after each task on the images of all classes so far."""
+"""What keeping every image gives: one adapter, trained after each task on the images of all classes so far."""
 
 from functools import reduce
 from operator import add
@@ -20,7 +20,7 @@ class Joint(Method):
         head: HeadName = Field("whitened-cosine", description=HEAD)
 
     title = "Joint"
-    citation = "the upper bound; it trains as ACMap+ does"
+    citation = "a point of reference; it trains as ACMap+ does"
     verified = "it is shown to train on every image so far"
     complexity = "O(1)"
     passes = "1"

@@ -1,8 +1,14 @@
-"""The figures of models.md: more images of known classes, calibration, and "unknown"."""
+"""The figures of models.md: more images of known classes, calibration, "unknown", and serving."""
 
 import argparse
 import hashlib
+import json
+import re
+import subprocess
+import sys
+import time
 from pathlib import Path
+from statistics import median
 
 import torch
 
@@ -66,6 +72,33 @@ def calibration(method: str, train: Images, scored: Images, out: Path) -> None:
         print(f"  {title} classes called unknown: {sum(each.unknown for each in predictions) / len(predictions):.1%}")
 
 
+def serving(method: str, scored: Images, out: Path) -> None:
+    """The manual's serve.py beside `acmap predict`, on the model that `calibration` taught."""
+    folder, onnx, script = out / f"{method} calibrated", out / f"{method}.onnx", out / "serve.py"
+    model = Model(folder)
+    model.export(onnx)
+    manual = (Path(__file__).parents[1] / "models.md").read_text()
+    script.write_text(re.findall(r"(# serve\.py\n.*?)```", manual, re.DOTALL)[0])
+    paths = [path for name in model.classes for path in scored[name][:4]]
+
+    def timed(*arguments: str | Path) -> str:
+        seconds = []
+        for _ in range(3):
+            started = time.perf_counter()
+            printed = subprocess.check_output([sys.executable, "-P", *arguments], text=True)
+            seconds.append(time.perf_counter() - started)
+        print(f"  {median(seconds):.1f} s")
+        return printed
+
+    print(f"{method}: serve.py and then predict, on {len(paths)} images")
+    served = [json.loads(line) for line in timed(script, onnx, *paths).splitlines()]
+    predicted = json.loads(timed("-m", "acmap", "predict", folder, *paths, "--json"))
+    pairs = list(zip(served, predicted, strict=True))
+    print(f"  {sum(ours['label'] == theirs['label'] for ours, theirs in pairs)} labels agree")
+    print(f"  scores differ by at most {max(abs(ours['score'] - theirs['score']) for ours, theirs in pairs):.0e}")
+    print(f"  the file has {onnx.stat().st_size / 1e6:.0f} MB")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cifar", type=Path, help="CIFAR-100 as train/CLASS/ and test/CLASS/")
@@ -79,3 +112,4 @@ if __name__ == "__main__":
     )
     calibration(given.method, train, scored, given.out)
     halves(given.method, train, scored, given.out)
+    serving(given.method, scored, given.out)

@@ -91,10 +91,11 @@ def test_acmap_against_simplecil(scoring, ratio, record):
     record("ACMap / SimpleCIL, inference", ratio(scoring("acmap", 40), scoring("simplecil", 40), 21))
 
 
-def test_inference_against_stock_timm(engine, plain, pixels, ratio, record):
+def test_inference_against_stock_timm(engine, plain, pixels, benchmark, ratio, record):
     adapters = [engine.train(None, engine.initial_adapter(Recipe(), 0), Recipe(), 0)]
     ours, stock = (partial(each.encode, pixels, adapters) for each in (engine, plain))
     record("Stock / acmap, inference", 1 / ratio(ours, stock, 15))
+    record("Inference, images a second", len(pixels) / benchmark.stats["median"])
 
 
 def test_features_against_stock_timm(engine, plain, tasks, benchmark, record):
@@ -132,7 +133,7 @@ def test_bank_against_simplecil(scoring, ratio, record, count, batches, rounds):
     record(f"ACMap-Bank / SimpleCIL at {count} tasks, {batches} batch(es)", found)
 
 
-def test_training_step(engine, plain, pixels, ratio, record):
+def test_training_step(engine, plain, pixels, benchmark, ratio, record):
     recipe, batch = Recipe(epochs=1, batch_size=len(pixels)), pixels.to(engine.device)
     start, labels = engine.initial_adapter(recipe, 0), (torch.arange(len(pixels)) % 2).to(engine.device)
 
@@ -142,6 +143,7 @@ def test_training_step(engine, plain, pixels, ratio, record):
         )
 
     record("Stock / acmap, one training step", 1 / ratio(step(engine), step(plain), 9))
+    record("Training, images a second", len(batch) / benchmark.stats["median"])
 
 
 def test_lora_step_through_the_private_backbone(engine, pixels, ratio, record):
