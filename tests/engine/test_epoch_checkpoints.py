@@ -7,6 +7,7 @@ import pytest
 from commands import ACMAP, numbers, run, set_flags, wait_until
 
 from acmap.engine import training
+from acmap.engine.task import Task
 from acmap.methods.registry import BUILT_IN
 
 EPOCHS = 3
@@ -104,15 +105,28 @@ def test_a_killed_process_ends_with_the_same_numbers(shapes, backbone, hidden, s
     assert everything(resumed) == everything(run(shapes, backbone, "--out", "clean", **options).json)
 
 
+def stop_after_an_epoch(patch):
+    run_epoch = training._run_epoch
+    patch.setattr(training, "_run_epoch", lambda state, *rest: 1 / 0 if state.loss_sums else run_epoch(state, *rest))
+
+
 def test_a_damaged_epoch_checkpoint_only_costs_its_training(shapes, backbone, monkeypatch):
     clean = run(shapes, backbone, "--out", "clean", method="aper").json
     with monkeypatch.context() as patch:
-        run_epoch = training._run_epoch
-        patch.setattr(
-            training, "_run_epoch", lambda state, *rest: 1 / 0 if state.loss_sums else run_epoch(state, *rest)
-        )
+        stop_after_an_epoch(patch)
         assert run(shapes, backbone, method="aper").code == 1
     [file] = Path("out/run/epochs").glob("*/*")
     file.write_bytes(file.read_bytes()[:-9])
     ended = run(shapes, backbone, method="aper")
     assert "starting this training again" in ended.err and everything(ended.json) == everything(clean)
+
+
+def test_a_node_that_rounds_otherwise_goes_on_from_the_last_epoch_too(shapes, backbone, monkeypatch):
+    options = {"method": "acmap-plus", "split": "B0-Inc8", "epochs": EPOCHS, "cache_gb": 0}
+    with monkeypatch.context() as patch:
+        stop_after_an_epoch(patch)
+        assert run(shapes, backbone, **options).code == 1
+    means = Task.means
+    monkeypatch.setattr(Task, "means", lambda task, features: means(task, features) * (1 + 1e-6))
+    ended = run(shapes, backbone, **options)
+    assert ended.code == 0 and "Going on with a training after its epoch 1" in ended.err

@@ -17,6 +17,7 @@ class Journal:
     logged: dict[str, list[Tensor]] = field(default_factory=lambda: defaultdict(list))
     warnings: list[str] = field(default_factory=list)
     fits: int = 0
+    trainings: int = 0  # by `fit` and `train`
     trained_parameters: int = 0  # in its largest training
 
     def as_tensors(self) -> dict[str, Tensor]:

@@ -172,13 +172,15 @@ class Workbench:
 
     def _fit(self, task: Task, learner: Learner, schedule: Schedule, seed: int, key: str, *, is_shared: bool) -> None:
         """The one way by which anything is trained: from the cache, or by the engine from its last epoch."""
+        self.journal.trainings += 1
+        checkpoint = self._checkpoint_path(task, learner)
         with self._meter.answering(), self._cache.lock(key) if is_shared else nullcontext():
             if is_shared and (unit := self._cache.get("adapters", key)):
                 weights = {n.removeprefix(_WEIGHT): each for n, each in unit.tensors.items() if n.startswith(_WEIGHT)}
                 learner.load_state_dict(weights, strict=False)
             else:
                 other_state = OtherState(learner, self) if is_shared else None
-                unit = self._optimise(task, learner, schedule, seed, key)
+                unit = self._optimise(task, learner, schedule, seed, checkpoint)
                 if other_state and (changed := other_state.changed()):
                     say_once(logging.INFO, _NOT_CACHED.format(type(learner).__name__, changed[0]))
                 elif other_state:
@@ -189,7 +191,7 @@ class Workbench:
         trained = sum(each.numel() for each in learner.parameters() if each.requires_grad)
         self.journal.trained_parameters = max(self.journal.trained_parameters, trained)
 
-    def _optimise(self, task: Task, learner: Learner, schedule: Schedule, seed: int, key: str) -> Unit:
+    def _optimise(self, task: Task, learner: Learner, schedule: Schedule, seed: int, checkpoint: Path | None) -> Unit:
         """Its cost, and what it logged."""
         loss: Loss = partial(learner.loss, self.vit)
         if type(learner).loss_at is not Learner.loss_at:  # The engine then carries positions in the place of labels.
@@ -197,17 +199,24 @@ class Workbench:
             task = replace(task, labels=torch.arange(len(task.labels)))
         with self._own_journal() as journal, self._meter.measuring() as cost:
             with working(learner, self.device, training=True):
-                self._engine.optimise(task, learner, loss, schedule, seed, self._checkpoint(key))
+                self._engine.optimise(task, learner, loss, schedule, seed, self._checkpoint(checkpoint))
             journal.losses += self._engine.losses
             return Unit(journal.as_tensors(), cost())
 
     def _loss_at(self, learner: Learner, labels: Tensor, pixels: Tensor, positions: Tensor) -> Tensor:
         return learner.loss_at(self.vit, pixels, labels[positions], positions)
 
-    def _checkpoint(self, key: str) -> Checkpoint:
+    def _checkpoint_path(self, task: Task, learner: Learner) -> Path | None:
+        """Named by its place in the run, and not by the learner's first values, which another node rounds otherwise."""
         if self.epoch_checkpoints is None:
+            return None
+        shapes = {name: list(each.shape) for name, each in own_state(learner).items()}
+        name = digest(self._engine.identity, task.key, self.journal.trainings, shapes)
+        return self.epoch_checkpoints / f"{name}.safetensors"
+
+    def _checkpoint(self, path: Path | None) -> Checkpoint:
+        if path is None:
             return NO_CHECKPOINT
-        path = self.epoch_checkpoints / f"{key}.safetensors"
         return EpochCheckpoint(path, self.device, self._meter, self.journal, bench=self)
 
     @contextmanager
