@@ -1,7 +1,7 @@
 """Rebuild the docs' tables and pictures from the files in docs/results.
 
 A table stands between `<!-- table NAME FOLDER [OPTIONS] -->` and `<!-- end -->`. NAME is one of the report's tables or
-`headline`, and OPTIONS are `rows=`, `columns=` and `reference=`, as `acmap report` takes them.
+of SHORT, and OPTIONS are `rows=`, `columns=` and `reference=`, as `acmap report` takes them.
 """
 
 import re
@@ -17,11 +17,12 @@ from acmap.reports.choices import Choices
 from acmap.reports.collect import Collection, collect
 from acmap.reports.pivot import Grid
 from acmap.reports.tables.accuracy import main_table, shown_figure
+from acmap.reports.tables.comparison import published_table
 from acmap.reports.tables.formats import as_markdown
 from acmap.reports.tables.table import METHOD, Entry, Heading, Record, Shown, Table, cell_record, frame_of, text
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "docs" / "results.md"]
+PAGES = [ROOT / "README.md", ROOT / "docs" / "results.md", ROOT / "docs" / "reproduce.md"]
 TABLE = re.compile(r"(<!-- table (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
@@ -49,12 +50,23 @@ def headline(grid: Grid) -> Table:
     return Table.of("headline", "", [], frame_of(lines), view)
 
 
+def reproduced(grid: Grid) -> Table:
+    """The published table's final accuracies."""
+    whole = published_table(grid)
+    wanted = [Heading("Method", numeric=False), Heading("Measured", "Final"), Heading("Published", "Final")]
+    rows = [[row[whole.headings.index(heading)] for heading in wanted] for row in whole.rows]
+    return Table("reproduced", "", [], wanted, rows)
+
+
+SHORT = {"headline": headline, "reproduced": reproduced}
+
+
 def table(request: str) -> str:
     name, folder, *pairs = shlex.split(request)
     options = dict(pair.split("=", 1) for pair in pairs)
     rows, columns = ([options[key]] if key in options else [] for key in ("rows", "columns"))
     Choices(rows, columns, options.get("reference")).apply_to(grid := Grid(results(folder)))
-    tables = [headline(grid)] if name == "headline" else all_tables(results(folder), grid)
+    tables = [SHORT[name](grid)] if name in SHORT else all_tables(results(folder), grid)
     built = next(each for each in tables if each.name == name)
     if name != "inference-time":  # Its notes name the hardware; the others' repeat what the page says once.
         built.notes = []
