@@ -29,7 +29,7 @@ class LwF(Finetune):
             self.bench.fit(task, network, self.settings)
             return
         self.bench.fit(task, NewRows(network.backbone, network.head, self.settings), self.settings)
-        old_logits = self.score(task.images)[:, : -task.classes].detach()
+        old_logits = super().score(task.images)[:, : -task.classes].detach()
         self.bench.fit(task, Distilling(network, old_logits), self.settings)
 
 
