@@ -6,11 +6,12 @@ import os
 import signal
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
 import torch
-from commands import acmap, numbers, refusal, results_in, run, set_flags, work_here, write_suite
+from commands import ROOT, acmap, numbers, refusal, results_in, run, set_flags, work_here, write_suite
 from tiny import make_method, tasks_of, trained, write_dataset
 from user_methods import UserFile
 
@@ -245,3 +246,9 @@ def test_help_status_and_report_do_not_import_torch(shapes, backbone):
     done = subprocess.run([sys.executable, "-P", "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "1 done" in done.stdout and "index.html" in done.stdout
+
+
+def test_the_version_is_the_projects():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    ended = acmap("--version")
+    assert (ended.code, ended.out) == (0, f"acmap {version}\n")
