@@ -1,11 +1,13 @@
-"""A control for the LoRA methods: their training and features, with SimpleCIL's head for their linear one."""
+"""A control for methods with a linear head: their training and features, with SimpleCIL's head in its place."""
 
 import torch
 from torch.nn.functional import normalize
 
 from acmap import Task
 from acmap.engine.task import Inputs
+from acmap.methods.ewc import EWC
 from acmap.methods.inflora import InfLoRA
+from acmap.methods.lwf import LwF
 from acmap.methods.sd_lora import SDLoRA
 
 
@@ -30,3 +32,13 @@ class InfLoRAMeans(ByClassMeans, InfLoRA):
 class SDLoRAMeans(ByClassMeans, SDLoRA):
     title = "Class means on SD-LoRA"
     remembers = (*SDLoRA.remembers, "prototypes")
+
+
+class LwFMeans(ByClassMeans, LwF):
+    title = "Class means on LwF"
+    remembers = (*LwF.remembers, "prototypes")
+
+
+class EWCMeans(ByClassMeans, EWC):
+    title = "Class means on EWC"
+    remembers = (*EWC.remembers, "prototypes")

@@ -1,0 +1,19 @@
+"""A control for the replay methods: their buffer and loss, with only the head trained."""
+
+from acmap import Task
+from acmap.methods.derpp import DERpp
+from acmap.methods.er import ER
+
+
+class HeadAlone:
+    def learn(self, task: Task) -> None:
+        self.learner.backbone.requires_grad_(False)
+        super().learn(task)
+
+
+class FrozenER(HeadAlone, ER):
+    title = "Frozen ER"
+
+
+class FrozenDERpp(HeadAlone, DERpp):
+    title = "Frozen DER++"
