@@ -1,13 +1,13 @@
 """A control for methods with a linear head: their training and features, with SimpleCIL's head in its place."""
 
 import torch
-from torch.nn.functional import normalize
 
 from acmap import Task
 from acmap.engine.task import Inputs
 from acmap.methods.ewc import EWC
 from acmap.methods.inflora import InfLoRA
 from acmap.methods.lwf import LwF
+from acmap.methods.parts.heads import cosines
 from acmap.methods.sd_lora import SDLoRA
 
 
@@ -21,7 +21,7 @@ class ByClassMeans:
         self.prototypes = torch.cat([self.prototypes, task.means(self.bench.encode(task.images, self.learner))])
 
     def score(self, images: Inputs) -> torch.Tensor:
-        return normalize(self.bench.encode(images, self.learner)) @ normalize(self.prototypes).T
+        return cosines(self.bench.encode(images, self.learner), self.prototypes)
 
 
 class InfLoRAMeans(ByClassMeans, InfLoRA):
