@@ -3,6 +3,7 @@
 from acmap import Task
 from acmap.methods.derpp import DERpp
 from acmap.methods.er import ER
+from acmap.methods.icarl import ICaRL
 
 
 class HeadAlone:
@@ -17,3 +18,7 @@ class FrozenER(HeadAlone, ER):
 
 class FrozenDERpp(HeadAlone, DERpp):
     title = "Frozen DER++"
+
+
+class FrozenICaRL(HeadAlone, ICaRL):
+    title = "Frozen iCaRL"
