@@ -120,7 +120,8 @@ def test_the_tables_are_what_the_reporter_builds_from_the_results():
 
 
 def test_each_committed_run_has_its_best_rate_on_validation_images():
-    tried = list(csv.DictReader((DOCS / "results" / "tuning.csv").read_text().splitlines()))
+    rows = csv.DictReader((DOCS / "results" / "tuning.csv").read_text().splitlines())
+    tried = [row for row in rows if row["final_mean"]]  # A run that diverged has no figure.
     results = results_in(DOCS / "results" / "comparison")
     assert results
     for run in results:
