@@ -56,8 +56,14 @@ def _snapshots(setup: Setup, session: Session, counts: list[int]) -> list[Method
     for task in session.tasks(setup)[: counts[-1]]:
         teach(method, Task.of(task))
         if task.index + 1 in counts:
-            snapshots.append(copy.deepcopy(method))
+            snapshots.append(_snapshot(method))
     return snapshots
+
+
+def _snapshot(method: Method) -> Method:
+    bench = copy.copy(method.bench)
+    bench.rows = copy.deepcopy(bench.rows)  # Later tasks add to the original's.
+    return copy.deepcopy(method, {id(method.bench): bench})
 
 
 @torch.no_grad()

@@ -12,7 +12,9 @@ from acmap.benchmarks.execution.worker import compute
 from acmap.benchmarks.session import Session
 from acmap.engine.adapters.adapter import Adapter
 from acmap.engine.task import Task
+from acmap.methods.base import teach
 from acmap.methods.parts.heads import CosineHead
+from acmap.methods.registry import BUILT_IN
 
 
 @pytest.fixture
@@ -42,6 +44,18 @@ def test_timing_interleaves_warms_up_and_bypasses_the_cache(findings, monkeypatc
     assert found.task_counts == [1, 4]
     assert calls == [(passes, calls[0][1]) for passes in (10, 40, 10, 10)] * 3
     assert [timed.seconds for timed in found.methods] == [[[5, 9], [6, 10]], [[7, 11], [8, 12]]]
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_a_timed_snapshot_scores_as_the_method_did_then(name, shapes):
+    first, second = tasks_of(shapes)[:2]
+    method = trained(name, [first], lr=0.01, epochs=1)
+    pixels = method.bench.decode(first.test.images)
+    with torch.no_grad():
+        then, snapshot = method.score(pixels), timing._snapshot(method)
+    teach(method, Task.of(second))
+    with torch.no_grad():
+        assert torch.equal(snapshot.score(pixels), then)
 
 
 def test_a_users_failing_method_does_not_cost_the_others_their_timing(findings, tmp_path):
