@@ -131,6 +131,7 @@ def test_each_committed_run_has_its_best_rate_on_validation_images():
             for row in tried
             if (row["dataset"].split()[0], row["method"].split()[0]) == (run["dataset"]["name"], run["method"]["title"])
             and row["head"] in ("", settings.get("head"))
+            and row["epochs"] in ("", str(settings.get("epochs")))
             and ("optimizer=sgd" in row["method"]) == ("optimizer=sgd" in run["label"])
         ]
         best = max(float(row["final_mean"]) for row in grid)
