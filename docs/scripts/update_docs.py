@@ -51,11 +51,15 @@ def headline(grid: Grid) -> Table:
 
 
 def reproduced(grid: Grid) -> Table:
-    """The published table's final accuracies."""
+    """The published table's final accuracies, and the precision that each run had."""
     whole = published_table(grid)
     wanted = [Heading("Method", numeric=False), Heading("Measured", "Final"), Heading("Published", "Final")]
     rows = [[row[whole.headings.index(heading)] for heading in wanted] for row in whole.rows]
-    return Table("reproduced", "", [], wanted, rows)
+    cells = {(column.title, row): cell for column, row, cell in grid.shown_cells()}
+    for row, record in zip(rows, whole.records, strict=True):
+        results = cells[record["dataset"], record["method"]].results.values()
+        row.append(Entry(", ".join(sorted({result.environment.precision for result in results}))))
+    return Table("reproduced", "", [], [*wanted, Heading("Precision", numeric=False)], rows)
 
 
 SHORT = {"headline": headline, "reproduced": reproduced}
