@@ -59,6 +59,7 @@ def reproduced(grid: Grid) -> Table:
     for row, record in zip(rows, whole.records, strict=True):
         results = cells[record["dataset"], record["method"]].results.values()
         row.append(Entry(", ".join(sorted({result.environment.precision for result in results}))))
+    rows.sort(key=lambda row: float(row[2].text))  # Keeps a method's precisions together.
     return Table("reproduced", "", [], [*wanted, Heading("Precision", numeric=False)], rows)
 
 
